@@ -1,0 +1,1 @@
+"""The two ways to wait: blocking, and on an event loop."""

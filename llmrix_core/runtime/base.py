@@ -1,0 +1,91 @@
+"""What the engine needs from the outside world.
+
+The engine is written once, as coroutines over a `Runtime`. An async caller awaits them. A sync
+caller gives them blocking I/O, so they never suspend and `drive` runs them on its own thread.
+Deadlines are `time.monotonic()` values, and one that passes raises `TimeoutError`.
+"""
+
+from collections.abc import Callable, Coroutine, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol, TypeAlias, TypeVar
+
+from llmrix_core.errors import ModelConnectionError, ResponseTooLargeError
+from llmrix_core.runtime.network import Address
+
+T = TypeVar("T")
+Job: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
+
+
+@dataclass(slots=True, repr=False)
+class Request:
+    method: str
+    address: Address
+    headers: Mapping[str, str]
+    body: bytes | None
+    connect_timeout: float
+
+
+class Response(Protocol):
+    status: int
+    headers: Mapping[str, str]
+
+    async def read(self, deadline: float) -> bytes:
+        """The next bytes to arrive, or none at the end."""
+
+    async def close(self) -> None:
+        """Give the connection back if the body was read, and else cut it."""
+
+    def abandon(self) -> None:
+        """Close from another thread, once the reader is gone."""
+
+
+class Runtime(Protocol):
+    blocking: bool
+
+    async def open(self, request: Request, deadline: float) -> Response:
+        """Send a request and wait for the reply's headers."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def gather(self, jobs: Sequence[Job[T]], limit: int) -> list[T]:
+        """Run jobs, `limit` at a time. The first error stops those that have not begun."""
+
+    async def offload(self, function: Callable[[], T], deadline: float) -> T:
+        """Run someone else's blocking function, and stop waiting for it at the deadline."""
+
+
+def drive(coroutine: Coroutine[Any, Any, T]) -> T:
+    """Run a coroutine that was given the blocking runtime."""
+    try:
+        coroutine.send(None)
+    except StopIteration as finished:
+        return finished.value  # type: ignore[no-any-return]
+    coroutine.close()
+    raise RuntimeError("a coroutine suspended under the blocking runtime")
+
+
+async def read_body(response: Response, deadline: float, limit: int) -> bytes:
+    pieces, size = [], 0
+    while piece := await response.read(deadline):
+        pieces.append(piece)
+        size += len(piece)
+        if size > limit:
+            raise too_large(limit)
+    return b"".join(pieces)
+
+
+def too_large(limit: int) -> ResponseTooLargeError:
+    return ResponseTooLargeError(
+        f"the reply passed the limit of {limit:,} bytes (execution.max-response-bytes)"
+    )
+
+
+def connection_error(error: BaseException) -> ModelConnectionError:
+    """Name the root cause alone: a library's own exception may hold the request's headers."""
+    while (cause := error.__cause__ or error.__context__) is not None and not (
+        isinstance(error, OSError) and type(error).__module__ in ("builtins", "socket", "ssl")
+    ):
+        error = cause
+    detail = getattr(error, "strerror", None) or type(error).__name__
+    remedy = " For a private CA, set ca-file." if "CERTIFICATE_VERIFY" in detail else ""
+    return ModelConnectionError(f"the connection failed: {detail}.{remedy}")

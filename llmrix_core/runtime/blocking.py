@@ -1,0 +1,77 @@
+"""The runtime of sync callers. None of its coroutines ever suspends."""
+
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
+from contextvars import copy_context
+from typing import TYPE_CHECKING, Any
+
+from llmrix_core.runtime.base import Job, Request, Response, T, drive
+
+if TYPE_CHECKING:
+    from llmrix_core.runtime.via_httpx import HttpxTransport
+    from llmrix_core.runtime.via_urllib3 import Urllib3Transport
+
+
+class BlockingRuntime:
+    blocking = True
+
+    def __init__(self, http_client: Any = None) -> None:
+        self._http_client = http_client
+        self._transport: Urllib3Transport | HttpxTransport | None = None
+
+    async def open(self, request: Request, deadline: float) -> Response:
+        if self._transport is None:
+            self._transport = self._make_transport()
+        return self._transport.open(request, deadline)
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
+    async def gather(self, jobs: Sequence[Job[T]], limit: int) -> list[T]:
+        if len(jobs) == 1:
+            return [await jobs[0]()]
+        threads = ThreadPoolExecutor(limit, "llmrix")
+        try:
+            futures = [threads.submit(copy_context().run, _run, job) for job in jobs]
+            for future in wait(futures, return_when=FIRST_EXCEPTION).done:
+                future.result()
+            return [future.result() for future in futures]
+        finally:
+            threads.shutdown(wait=False, cancel_futures=True)
+
+    async def offload(self, function: Callable[[], T], deadline: float) -> T:
+        return in_thread(function).result(deadline - time.monotonic())
+
+    def close(self) -> None:
+        if self._transport is not None:
+            self._transport.close()
+
+    def _make_transport(self) -> "Urllib3Transport | HttpxTransport":
+        if self._http_client is not None:
+            from llmrix_core.runtime.via_httpx import HttpxTransport
+
+            return HttpxTransport(self._http_client)
+        from llmrix_core.runtime.via_urllib3 import Urllib3Transport
+
+        return Urllib3Transport()
+
+
+def _run(job: Job[T]) -> T:
+    return drive(job())
+
+
+def in_thread(function: Callable[[], T]) -> Future[T]:
+    """Run on a daemon thread: unlike a pool's, a hung one does not hold up the process's exit."""
+    future: Future[T] = Future()
+    future.set_running_or_notify_cancel()
+
+    def run() -> None:
+        try:
+            future.set_result(function())
+        except Exception as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(run,), daemon=True).start()
+    return future

@@ -1,0 +1,87 @@
+"""The default async transport."""
+
+import asyncio
+import os
+from collections.abc import AsyncGenerator
+from functools import lru_cache
+from time import monotonic
+
+import aiohttp
+from yarl import URL
+
+from llmrix_core.runtime.base import Request, connection_error
+from llmrix_core.runtime.responses import AsyncResponse
+
+_Keeper = AsyncGenerator[aiohttp.ClientSession, None]
+_parsed = lru_cache(maxsize=4096)(URL)
+
+
+class AiohttpTransport:
+    """Keeps a session for each event loop, since a connection belongs to the loop that made it."""
+
+    def __init__(self) -> None:
+        self._sessions: dict[
+            tuple[int, asyncio.AbstractEventLoop], tuple[aiohttp.ClientSession, _Keeper]
+        ] = {}
+
+    async def open(self, request: Request, deadline: float) -> AsyncResponse:
+        key = os.getpid(), asyncio.get_running_loop()
+        if key not in self._sessions:
+            self._forget_closed_loops()
+            keeper = _keep_session()
+            self._sessions[key] = await anext(keeper), keeper
+        address = request.address
+        try:
+            async with asyncio.timeout(deadline - monotonic()):
+                response = await self._sessions[key][0].request(
+                    request.method,
+                    _parsed(address.url),
+                    data=request.body,
+                    headers=request.headers,
+                    allow_redirects=False,
+                    proxy=address.proxy,
+                    ssl=address.tls or True,
+                    timeout=_timeout(request.connect_timeout),
+                )
+        except (aiohttp.ClientError, OSError) as error:
+            if deadline <= monotonic() + 0.001:
+                raise TimeoutError from None
+            raise connection_error(error) from None
+        content = response.content
+
+        def ready() -> bytes | None:
+            return content.read_nowait() or (b"" if content.at_eof() else None)
+
+        async def close() -> None:
+            # With the body unread this cuts the connection, which stops the upstream's work.
+            response.release()
+
+        return AsyncResponse(response.status, response.headers, content.readany, close, ready)
+
+    async def aclose(self) -> None:
+        if kept := self._sessions.pop((os.getpid(), asyncio.get_running_loop()), None):
+            await kept[1].aclose()
+
+    def close(self) -> None:
+        """Let go of the keepers. Each one's loop then closes its session."""
+        for key in [key for key in self._sessions.copy() if key[0] == os.getpid()]:
+            self._sessions.pop(key, None)
+
+    def _forget_closed_loops(self) -> None:
+        for key in [key for key in self._sessions.copy() if key[1].is_closed()]:
+            self._sessions.pop(key, None)
+
+
+async def _keep_session() -> _Keeper:
+    """A loop closes its async generators as it ends, and this one then closes its session."""
+    async with aiohttp.ClientSession(
+        # Idle connections go before uvicorn's default of 5 s drops them under a request.
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        cookie_jar=aiohttp.DummyCookieJar(),
+    ) as session:
+        yield session
+
+
+@lru_cache(maxsize=16)
+def _timeout(connect: float) -> aiohttp.ClientTimeout:
+    return aiohttp.ClientTimeout(total=None, connect=connect, ceil_threshold=float("inf"))

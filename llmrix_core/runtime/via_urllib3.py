@@ -1,0 +1,107 @@
+"""The default blocking transport."""
+
+import os
+import socket
+import threading
+from functools import partial
+from time import monotonic
+from typing import Any
+from urllib.parse import unquote
+
+import urllib3
+
+from llmrix_core.errors import ConfigurationError
+from llmrix_core.runtime.base import Request
+from llmrix_core.runtime.network import Address
+from llmrix_core.runtime.responses import BlockingResponse
+from llmrix_core.runtime.watchdog import Alarm
+
+_IDLE_CONNECTIONS = 256
+_READ_SIZE = 256 * 1024
+# urllib3 sends the body under the connect timeout, which must not cut off a slow upload.
+_SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
+
+_this_thread = threading.local()
+
+
+class _Pool(urllib3.HTTPConnectionPool):
+    """Shows the alarm its connection. urllib3 has no public way to, until the headers are in."""
+
+    def _get_conn(self, timeout: float | None = None) -> Any:
+        connection: Any = super()._get_conn(timeout)
+        _this_thread.alarm.shut_down = lambda: connection.sock.shutdown(socket.SHUT_RDWR)
+        return connection
+
+
+class _TlsPool(_Pool, urllib3.HTTPSConnectionPool):
+    pass
+
+
+class Urllib3Transport:
+    def __init__(self) -> None:
+        self._pid = os.getpid()
+        self._pools: dict[Address, tuple[urllib3.HTTPConnectionPool, str]] = {}
+
+    def open(self, request: Request, deadline: float) -> BlockingResponse:
+        if self._pid != os.getpid():
+            # A forked child must not talk over its parent's sockets.
+            self._pid, self._pools = os.getpid(), {}
+        address = request.address
+        pool, path = self._pools.get(address) or self._pools.setdefault(address, _pool(address))
+        upload = len(request.body or b"") / _SLOWEST_UPLOAD_BYTES_PER_SECOND
+        connect = min(request.connect_timeout + upload, max(deadline - monotonic(), 0.001))
+        alarm = _this_thread.alarm = Alarm()
+        send = partial(
+            pool.urlopen,
+            request.method,
+            path,
+            request.body,
+            request.headers,
+            retries=False,
+            redirect=False,
+            assert_same_host=False,
+            timeout=urllib3.Timeout(connect=connect, read=None),
+            preload_content=False,
+        )
+        response = alarm.run(send, deadline)
+        alarm.shut_down = response.shutdown
+        if response.chunked:
+            next_piece = partial(next, response.stream(_READ_SIZE), b"")
+        else:
+            next_piece = partial(response.read1, _READ_SIZE)
+        close = partial(_close, response)
+        return BlockingResponse(response.status, response.headers, next_piece, close, alarm)
+
+    def close(self) -> None:
+        pools, self._pools = self._pools, {}
+        for pool, _ in pools.values():
+            pool.close()
+
+
+def _close(response: urllib3.BaseHTTPResponse) -> None:
+    # A body that was read to its end has given its connection back already.
+    response.close()
+    response.release_conn()
+
+
+def _pool(address: Address) -> tuple[urllib3.HTTPConnectionPool, str]:
+    url = urllib3.util.parse_url(address.url)
+    path = url.request_uri
+    if address.proxy is None:
+        manager = urllib3.PoolManager(maxsize=_IDLE_CONNECTIONS, ssl_context=address.tls)
+    else:
+        proxy = urllib3.util.parse_url(address.proxy)
+        if proxy.scheme not in ("http", "https"):
+            raise ConfigurationError(f"for a {proxy.scheme} proxy, pass your own http_client")
+        credentials = proxy.auth and unquote(proxy.auth)
+        manager = urllib3.ProxyManager(
+            proxy._replace(auth=None).url,
+            proxy_headers=urllib3.make_headers(proxy_basic_auth=credentials),
+            proxy_ssl_context=address.tls if proxy.scheme == "https" else None,
+            maxsize=_IDLE_CONNECTIONS,
+            ssl_context=address.tls,
+        )
+        if url.scheme == "http":
+            path = address.url  # A proxy tunnels HTTPS, but is told a plain request's whole URL.
+    manager.pool_classes_by_scheme = {"http": _Pool, "https": _TlsPool}
+    return manager.connection_from_url(address.url), path
