@@ -1,0 +1,1 @@
+"""Deciding when a server's KV cache has gone stale, and telling it so."""

@@ -1,0 +1,150 @@
+"""Follows each session's chains from call to call, and releases what they leave behind.
+
+Invariants:
+- A window is recorded only once a server has accepted it.
+- A release goes to the target that holds the old window, before the new one is sent.
+- A release never raises, and never takes longer than its timeout.
+"""
+
+import os
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from xxhash import xxh3_64_hexdigest
+
+from llmrix_core.config.schema import State
+from llmrix_core.events import CacheReleased, EventBus
+from llmrix_core.kvcache.chains import find_chain, to_drop
+from llmrix_core.kvcache.diff import Cut, find_cut
+from llmrix_core.kvcache.releasers import Releaser, SentWindow, Stale
+from llmrix_core.kvcache.session import Session
+from llmrix_core.kvcache.window import Window
+from llmrix_core.runtime.base import Runtime
+from llmrix_core.state.bounded import BoundedTable
+from llmrix_core.state.contract import Chain, SessionUpdate, Store
+from llmrix_core.types.hints import Lane
+from llmrix_core.types.messages import text_of
+from llmrix_core.types.releases import Release
+
+# A reply this long is not expected to turn up in another conversation by chance.
+_DISTINCTIVE_CHARS = 40
+_NO_LANE = Lane()
+
+
+@dataclass(slots=True, repr=False)
+class Turn:
+    """One call's place in its session, from before it is sent until its reply is in."""
+
+    session: Session
+    window: Window
+    chain_id: str
+    lane: str
+    previous: Chain | None
+    dropped: Sequence[str]
+    owner: str
+    target: str = ""
+    model: str = ""
+
+
+class Tracker:
+    def __init__(self, store: Store, releaser: Releaser, bus: EventBus, settings: State) -> None:
+        self.store = store
+        self._releaser, self._bus = releaser, bus
+        self._windows = BoundedTable[tuple[str, SentWindow]](
+            settings.local.max_sessions, settings.local.max_window_bytes, settings.session_ttl
+        )
+        self._windows_lock = threading.Lock()
+
+    def begin(
+        self, session: Session, chains: Sequence[Chain], window: Window, chain: str | Lane | None
+    ) -> Turn:
+        place = _NO_LANE if chain is None else chain
+        if isinstance(place, Lane):
+            lane = name_hash(session, f"lane:{place.name}")
+            previous = find_chain([c for c in chains if c.lane == lane], window, place.summary_at)
+            chain_id = previous.id if previous else os.urandom(8).hex()
+        else:
+            chain_id = lane = name_hash(session, f"chain:{place}")
+            previous = next((c for c in chains if c.id == chain_id), None)
+        dropped = () if previous else to_drop(chains)
+        return Turn(session, window, chain_id, lane, previous, dropped, owner=chain_id)
+
+    async def release(
+        self, runtime: Runtime, turn: Turn, deadline: float, request_id: str = ""
+    ) -> Release | None:
+        """Release what the turn's window leaves behind of its chain's last one."""
+        if turn.previous is None or (cut := find_cut(turn.previous, turn.window)) is None:
+            return None
+        stale = self._stale(turn.session, turn.previous, cut, session_ended=False)
+        return await self._send(runtime, stale, deadline, request_id)
+
+    def finish(self, turn: Turn, reply: Mapping[str, Any] | None) -> SessionUpdate:
+        """What the store should remember, now that the server has accepted the window."""
+        window = turn.window
+        if turn.owner and self._releaser.keeps_windows(turn.target):
+            sent = SentWindow(turn.model, window.messages_json, window.tools_json)
+            hashes = window.hashes + window.tool_hashes
+            size = len(hashes) + len(sent.messages_json) + len(sent.tools_json or b"")
+            with self._windows_lock:
+                self._windows.put(turn.session.key + turn.chain_id, (hashes, sent), size)
+        answered = window.speaker_before(len(window.messages))
+        chain = Chain(
+            id=turn.chain_id,
+            lane=turn.lane,
+            target=turn.target,
+            owner=turn.owner,
+            messages=window.hashes,
+            system_count=window.system_count,
+            tools=window.tool_hashes,
+            anchor="" if answered is None else window.gist(window.messages[answered]),
+            reply="" if reply is None else window.gist(reply),
+            distinctive=reply is not None and _is_distinctive(reply),
+            turns=turn.previous.turns + 1 if turn.previous else 1,
+            used_at=time.time(),
+        )
+        return SessionUpdate(turn.session.key, chain=chain, dropped_chains=turn.dropped)
+
+    async def end(self, runtime: Runtime, session: Session, timeout: float) -> list[Release]:
+        chains = await self.store.forget(runtime, session.key)
+        stale = [self._stale(session, chain, Cut(0), session_ended=True) for chain in chains]
+        distinct = {self._releaser.scope(one): one for one in stale}.values()
+        deadline = time.monotonic() + timeout
+        jobs = [partial(self._send, runtime, one, deadline, "") for one in distinct]
+        return await runtime.gather(jobs, limit=len(jobs)) if jobs else []
+
+    def _stale(self, session: Session, chain: Chain, cut: Cut, *, session_ended: bool) -> Stale:
+        look_up = self._windows.pop if session_ended else self._windows.get
+        with self._windows_lock:
+            hashes, window = look_up(session.key + chain.id) or (None, None)
+        # Another worker may have served the chain since, and then our copy is not what it sent.
+        is_current = hashes == chain.messages + chain.tools
+        return Stale(session, chain, cut, window if is_current else None, session_ended)
+
+    async def _send(
+        self, runtime: Runtime, stale: Stale, deadline: float, request_id: str
+    ) -> Release:
+        outcome, blocks = await self._releaser.release(runtime, stale, deadline)
+        release = Release(
+            session_id=stale.session.id,
+            tenant=stale.session.tenant,
+            target=stale.chain.target,
+            message_index=stale.cut.message_index,
+            tool_index=stale.cut.tool_index,
+            reason="end" if stale.session_ended else "rewrite",
+            outcome=outcome,
+            blocks=blocks,
+        )
+        self._bus.emit(CacheReleased(request_id, release))
+        return release
+
+
+def name_hash(session: Session, name: str) -> str:
+    return xxh3_64_hexdigest(name.encode(errors="surrogatepass"), session.seed)
+
+
+def _is_distinctive(reply: Mapping[str, Any]) -> bool:
+    return bool(reply.get("tool_calls")) or len(text_of(reply)) >= _DISTINCTIVE_CHARS

@@ -1,0 +1,1 @@
+"""Vendors as data, and the targets that a configuration makes of them."""

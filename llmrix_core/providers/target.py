@@ -1,0 +1,42 @@
+"""A model on one server: the thing that a call is routed to."""
+
+from llmrix_core.config.schema import Integration, Model
+from llmrix_core.providers.prices import Prices
+from llmrix_core.providers.provider import Provider
+from llmrix_core.providers.server import Server
+
+
+class Target:
+    """A model on one server.
+
+    Attributes:
+        id: `integration/model`, with `#1`, `#2` and so on when the integration has replicas.
+        name: The id without a replica's number.
+        model: The model's settings, as configured.
+        capabilities: Its operations, features, input modalities and traits, in one set.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        replica: int | None,
+        model: Model,
+        provider: Provider,
+        server: Server,
+        integration: Integration,
+    ) -> None:
+        self.id = name if replica is None else f"{name}#{replica}"
+        self.name = name
+        self.model = model
+        self.provider = provider
+        self.server = server
+        self.priority = model.priority
+        self.prices = Prices(model)
+        self.forwards_hints = integration.forward_routing_hints
+        features = model.features or provider.features
+        self.capabilities = frozenset[str]().union(
+            model.operations, features, model.input_modalities, model.traits
+        )
+
+    def __repr__(self) -> str:
+        return f"Target({self.id!r})"

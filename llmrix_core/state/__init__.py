@@ -1,0 +1,11 @@
+"""Health, leases, quotas, pins and chains, behind one contract."""
+
+from collections.abc import Collection
+
+from llmrix_core.config.schema import State
+from llmrix_core.state.contract import Store
+from llmrix_core.state.memory import MemoryStore
+
+
+def open_store(settings: State, target_ids: Collection[str]) -> Store:
+    return MemoryStore(settings, target_ids)
