@@ -1,0 +1,115 @@
+"""A multi-model router that keeps each conversation on the replica holding its KV cache.
+
+The names here and in `llmrix_core.events` are the public API. Other modules may change.
+"""
+
+from llmrix_core import events
+from llmrix_core.affinity import InferenceAffinityModel, as_router
+from llmrix_core.config.schema import Execution
+from llmrix_core.engine.placement import Explanation
+from llmrix_core.engine.stream import AsyncChatStream, ChatStream
+from llmrix_core.errors import (
+    AuthenticationError,
+    BillingError,
+    BudgetExceededError,
+    ConfigurationError,
+    ContentPolicyError,
+    ContextWindowError,
+    FailedAttempt,
+    IncompleteStreamError,
+    InvalidRequestError,
+    LLMRixError,
+    MissingExtraError,
+    ModelConnectionError,
+    ModelNotFoundError,
+    ModelTimeoutError,
+    ModelUnavailableError,
+    NoCandidateError,
+    OutputParseError,
+    PermissionDeniedError,
+    PromptTooLongError,
+    QuotaExceededError,
+    RateLimitError,
+    ResponseTooLargeError,
+    StateUnavailableError,
+    UnsupportedRequestError,
+)
+from llmrix_core.kvcache.manager import Binding, KVCacheManager
+from llmrix_core.local import DEFAULT_CHAT_MODEL, LocalEngine
+from llmrix_core.providers.auth import Authenticator, Credentials
+from llmrix_core.providers.provider import Provider
+from llmrix_core.providers.target import Target
+from llmrix_core.router import Router
+from llmrix_core.selection.route import Route
+from llmrix_core.selection.strategies.base import Candidate, RoutingRequest, Strategy
+from llmrix_core.types.hints import Lane, RoutingHints
+from llmrix_core.types.messages import Message, ToolCall
+from llmrix_core.types.releases import Release
+from llmrix_core.types.replies import (
+    ChatChunk,
+    ChatReply,
+    EmbeddingsReply,
+    RankedDocument,
+    RerankReply,
+    ToolCallDelta,
+    Usage,
+)
+
+__all__ = [
+    "DEFAULT_CHAT_MODEL",
+    "AsyncChatStream",
+    "AuthenticationError",
+    "Authenticator",
+    "BillingError",
+    "Binding",
+    "BudgetExceededError",
+    "Candidate",
+    "ChatChunk",
+    "ChatReply",
+    "ChatStream",
+    "ConfigurationError",
+    "ContentPolicyError",
+    "ContextWindowError",
+    "Credentials",
+    "EmbeddingsReply",
+    "Execution",
+    "Explanation",
+    "FailedAttempt",
+    "IncompleteStreamError",
+    "InferenceAffinityModel",
+    "InvalidRequestError",
+    "KVCacheManager",
+    "LLMRixError",
+    "Lane",
+    "LocalEngine",
+    "Message",
+    "MissingExtraError",
+    "ModelConnectionError",
+    "ModelNotFoundError",
+    "ModelTimeoutError",
+    "ModelUnavailableError",
+    "NoCandidateError",
+    "OutputParseError",
+    "PermissionDeniedError",
+    "PromptTooLongError",
+    "Provider",
+    "QuotaExceededError",
+    "RankedDocument",
+    "RateLimitError",
+    "Release",
+    "RerankReply",
+    "ResponseTooLargeError",
+    "Route",
+    "Router",
+    "RoutingHints",
+    "RoutingRequest",
+    "StateUnavailableError",
+    "Strategy",
+    "Target",
+    "ToolCall",
+    "ToolCallDelta",
+    "UnsupportedRequestError",
+    "Usage",
+    "as_router",
+    "events",
+]

@@ -1,0 +1,101 @@
+"""One exchange with one target: send, read under the deadlines, and close."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from time import monotonic
+from typing import Generic
+
+from llmrix_core.config.schema import Execution
+from llmrix_core.engine.operation import Operation, R, Reader
+from llmrix_core.errors import (
+    IncompleteStreamError,
+    LLMRixError,
+    ModelConnectionError,
+    ModelTimeoutError,
+)
+from llmrix_core.providers.target import Target
+from llmrix_core.runtime.base import Response, Runtime
+from llmrix_core.state.contract import Verdict
+from llmrix_core.wire import failures
+
+_MAX_ERROR_BYTES = 2**20
+# The status has said that the attempt failed. Its reason is not worth a long wait.
+_WAIT_FOR_ERROR_BODY = 2.0
+
+
+class Attempt(Generic[R]):
+    """Attributes:
+    latency: The time to the first output. `None` until there is some.
+    expired: The setting whose deadline passed, if one did.
+    """
+
+    def __init__(
+        self,
+        operation: Operation[R],
+        target: Target,
+        verdict: Verdict,
+        lease: str,
+        number: int,
+        execution: Execution,
+        call_deadline: float,
+    ) -> None:
+        self.target, self.verdict, self.lease, self.number = target, verdict, lease, number
+        self.started = monotonic()
+        self.latency: float | None = None
+        self.expired: str | None = None
+        self.response: Response | None = None
+        self._operation, self._execution, self._call_deadline = operation, execution, call_deadline
+        self._sent_headers: Mapping[str, str] = {}
+
+    async def send(self, runtime: Runtime, body: bytes, headers: Mapping[str, str]) -> bool:
+        """Wait for the first output. Returns whether more may follow."""
+        operation, execution = self._operation, self._execution
+        setting, allowed = "attempt_timeout", execution.attempt_timeout
+        if operation.streams and (execution.first_token_timeout or allowed) < allowed:
+            setting, allowed = "first_token_timeout", execution.first_token_timeout or allowed
+        sent_at = monotonic()
+        deadline = min(sent_at + allowed, self._call_deadline)
+        try:
+            request = self.target.server.request(
+                operation.path, body, execution.connect_timeout, headers=headers
+            )
+            self._sent_headers = request.headers
+            response = self.response = await runtime.open(request, deadline)
+            if not 200 <= response.status < 300:
+                raise await _failure(response, deadline)
+            self.reader: Reader[R] = operation.reader(response, execution.max_response_bytes)
+            more = await self.reader.advance(deadline)
+        except (TimeoutError, LLMRixError) as error:
+            raise self._explained(error, setting, deadline) from None
+        self.latency = monotonic() - sent_at
+        return more
+
+    async def advance(self) -> bool:
+        """Wait for further output. Time that the caller spends between reads is not idle time."""
+        deadline = min(monotonic() + self._execution.stream_idle_timeout, self._call_deadline)
+        try:
+            return await self.reader.advance(deadline)
+        except ModelConnectionError as error:
+            cut = IncompleteStreamError(f"the stream was cut off: {error.message}")
+            raise self._explained(cut, "", deadline) from None
+        except (TimeoutError, LLMRixError) as error:
+            raise self._explained(error, "stream_idle_timeout", deadline) from None
+
+    def _explained(self, error: Exception, setting: str, deadline: float) -> LLMRixError:
+        if not isinstance(error, LLMRixError):
+            self.expired = "timeout" if deadline >= self._call_deadline else setting
+            seconds = getattr(self._execution, self.expired)
+            name = self.expired.replace("_", "-")
+            error = ModelTimeoutError(f"timed out after {seconds:g} s (execution.{name})")
+        elif error.status is not None:
+            self.target.server.redact(error, self._sent_headers, self._operation.texts())
+        error.target = self.target.id
+        return error
+
+
+async def _failure(response: Response, deadline: float) -> LLMRixError:
+    body, deadline = bytearray(), min(deadline, monotonic() + _WAIT_FOR_ERROR_BODY)
+    with suppress(TimeoutError, ModelConnectionError):
+        while len(body) < _MAX_ERROR_BYTES and (piece := await response.read(deadline)):
+            body += piece
+    return failures.from_response(response.status, response.headers, bytes(body))

@@ -1,0 +1,125 @@
+"""A streamed chat, as its caller holds it."""
+
+from collections.abc import Callable
+from typing import Self
+
+from llmrix_core.engine.call import Call
+from llmrix_core.engine.chat import Chat
+from llmrix_core.runtime.base import drive
+from llmrix_core.runtime.blocking import BlockingRuntime
+from llmrix_core.runtime.janitor import janitor
+from llmrix_core.types.replies import ChatChunk, ChatReply
+
+
+class _Stream:
+    def __init__(self, call: Call[ChatReply], chat: Chat) -> None:
+        self._call, self._chunks = call, chat.chunks
+        self._started = self._more = False
+        self._on_chunk: Callable[[ChatChunk], None] | None = None
+        self.reply: ChatReply | None = None
+
+    def _tap(self, on_chunk: Callable[[ChatChunk], None]) -> Self:
+        self._on_chunk = on_chunk
+        return self
+
+    async def _start(self) -> None:
+        if not self._started:
+            self._started = True
+            janitor.start()
+            self._more = await self._call.start()
+
+    async def _fill(self) -> bool:
+        """Wait until there is a chunk to hand out, or none ever will be."""
+        if not self._started:
+            await self._start()
+        call = self._call
+        if self._chunks or call.attempt is None:
+            return bool(self._chunks)
+        try:
+            self._more = self._more and await call.attempt.advance()
+        except BaseException as error:
+            if call.attempt is not None:  # Else it was closed while this read waited.
+                await call.fail(error)
+            raise
+        if not self._chunks and call.attempt is not None:
+            self.reply = await call.finish()
+            self._chunks.append(ChatChunk(reply=self.reply))
+        return bool(self._chunks)
+
+    def _pop(self) -> ChatChunk:
+        chunk = self._chunks.popleft()
+        if self._on_chunk is not None:
+            self._on_chunk(chunk)
+        return chunk
+
+    async def _close(self) -> None:
+        self._started = True
+        self._chunks.clear()
+        if self._call.attempt is not None and self._call.attempt.latency is not None:
+            self.reply = await self._call.finish()
+
+    def __del__(self) -> None:
+        if self._call.attempt is not None:
+            janitor.submit(lambda call=self._call: _abandon(call))  # type: ignore[misc]
+
+
+def _abandon(call: Call[ChatReply]) -> None:
+    if (attempt := call.attempt) is not None and attempt.response is not None:
+        attempt.response.abandon()
+        attempt.response = None
+        drive(call.finish(BlockingRuntime()))
+
+
+class ChatStream(_Stream):
+    """The chunks of an answer. Leaving the `with` block early stops the upstream.
+
+        with router.stream("Hi") as chunks:
+            for chunk in chunks:
+                print(chunk.text, end="")
+        chunks.reply.usage
+
+    Entering the block waits for the first output, failing over as needed. Once output has begun
+    nothing is replayed: a failure raises, and the error's `partial` holds what had arrived.
+    """
+
+    def __enter__(self) -> Self:
+        drive(self._start())
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    def __iter__(self) -> Self:
+        return self
+
+    def __next__(self) -> ChatChunk:
+        if len(self._chunks) or drive(self._fill()):
+            return self._pop()
+        raise StopIteration
+
+    def close(self) -> None:
+        """Stop the upstream and free the lease. `reply` then holds what had arrived."""
+        drive(self._close())
+
+
+class AsyncChatStream(_Stream):
+    """The async twin of `ChatStream`, for `async with` and `async for`."""
+
+    async def __aenter__(self) -> Self:
+        await self._start()
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self._close()
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> ChatChunk:
+        if self._chunks or await self._fill():
+            return self._pop()
+        raise StopAsyncIteration
+
+    async def aclose(self) -> None:
+        """Stop the upstream and free the lease. `reply` then holds what had arrived."""
+        await self._close()

@@ -1,0 +1,303 @@
+"""The router: its wiring, and the calls that users make."""
+
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any, Self, TypedDict, Unpack
+
+from llmrix_core.config.loading import load_config, validate
+from llmrix_core.config.schema import Config, Execution
+from llmrix_core.config.shorthand import one_model_config
+from llmrix_core.engine import embeddings, rerank
+from llmrix_core.engine.call import Call
+from llmrix_core.engine.chat import Chat
+from llmrix_core.engine.operation import Engine
+from llmrix_core.engine.options import Options, read_options
+from llmrix_core.engine.placement import Explanation, explain
+from llmrix_core.engine.stream import AsyncChatStream, ChatStream
+from llmrix_core.errors import ConfigurationError
+from llmrix_core.events import EventBus, Listener
+from llmrix_core.kvcache.manager import KVCacheManager
+from llmrix_core.kvcache.releasers import TargetReleaser
+from llmrix_core.kvcache.session import session_of
+from llmrix_core.kvcache.tracker import Tracker
+from llmrix_core.providers.auth import Authenticator
+from llmrix_core.providers.catalog import from_environment
+from llmrix_core.providers.fleet import Fleet
+from llmrix_core.providers.provider import Provider
+from llmrix_core.runtime.asynchronous import AsyncRuntime
+from llmrix_core.runtime.base import Runtime, drive
+from llmrix_core.runtime.blocking import BlockingRuntime
+from llmrix_core.selection.strategies.base import Strategy
+from llmrix_core.selection.table import RouteTable
+from llmrix_core.state import open_store
+from llmrix_core.types.hints import Lane
+from llmrix_core.types.messages import Messages, Tools
+from llmrix_core.types.releases import Release
+from llmrix_core.types.replies import ChatReply, EmbeddingsReply, RerankReply
+from llmrix_core.wire.prompt import read_prompt
+
+
+class Extensions(TypedDict, total=False):
+    """What a router takes besides its configuration: the parts that are code."""
+
+    providers: Sequence[Provider]
+    authenticators: Mapping[str, Authenticator]
+    strategies: Mapping[str, Strategy]
+    http_client: Any
+    http_async_client: Any
+
+
+class Router:
+    """Sends each call to a healthy, capable and affordable target.
+
+        with Router.from_file("llmrix.yaml") as router:
+            reply = router.chat("Hello", session_id="t1")
+            print(reply.text, reply.target, reply.cost_usd)
+
+    Every call takes these keywords. Any other goes into the request's body as it is.
+
+    - `route`: the route's name, if not the default one.
+    - `hints`: `RoutingHints`, which also carry the tenant.
+    - `timeout`: seconds for the whole call. `execution`: any other deadline or retry setting.
+    - `extra_headers`, and `extra_body` for fields whose names are taken here.
+
+    One router serves any number of threads and event loops. A copy is the router itself, so that
+    quotas and health stay shared. A pickle holds its configuration, keys included.
+    """
+
+    def __init__(self, config: Config, **extensions: Unpack[Extensions]) -> None:
+        if unknown := extensions.keys() - Extensions.__optional_keys__:
+            raise TypeError(f"Router got an unexpected keyword argument {min(unknown)!r}")
+        if not config.enabled:
+            raise ConfigurationError("enabled: is false, so this configuration makes no router")
+        self.config, self._extensions = config, extensions
+        self._fleet = Fleet(
+            config, extensions.get("providers", ()), extensions.get("authenticators", {})
+        )
+        self.targets = self._fleet.targets
+        self.routes = RouteTable(config, self.targets, extensions.get("strategies", {}))
+        self._blocking = BlockingRuntime(extensions.get("http_client"))
+        self._async = AsyncRuntime(extensions.get("http_async_client"))
+
+        bus, store = EventBus(), open_store(config.state, self.targets)
+        self._releaser = TargetReleaser(self.targets)
+        tracker = Tracker(store, self._releaser, bus, config.state)
+        self._engine = Engine(
+            self.targets, store, tracker, bus, config.execution, config.observability
+        )
+        self.cache = KVCacheManager._of_router(
+            tracker,
+            self._releaser,
+            bus,
+            (self._blocking, self._async),
+            config.state,
+            config.execution.release_timeout,
+            self.targets,
+        )
+
+    @classmethod
+    def from_dict(cls, config: Mapping[str, Any], **extensions: Unpack[Extensions]) -> Self:
+        """Build a router from the same keys as a file has."""
+        return cls(load_config(config), **extensions)
+
+    @classmethod
+    def from_file(cls, path: str | os.PathLike[str], **extensions: Unpack[Extensions]) -> Self:
+        """Build a router from a YAML or JSON file."""
+        from llmrix_core.config.files import read_file
+
+        try:
+            return cls.from_dict(read_file(Path(path)), **extensions)
+        except ConfigurationError as error:
+            raise ConfigurationError(f"{path}: {error.message}") from None
+
+    @classmethod
+    def for_model(
+        cls,
+        model: str,
+        base_url: str | Sequence[str] | None = None,
+        *,
+        provider: str | None = None,
+        api_key: str | None = None,
+        operation: str = "chat",
+        headers: Mapping[str, str] | None = None,
+        settings: Mapping[str, Any] | None = None,
+        execution: Execution | None = None,
+        **extensions: Unpack[Extensions],
+    ) -> Self:
+        """Build a router over one model, on one URL or a list of replicas.
+
+        `settings` are further keys of the model, such as `max_input_tokens`. With no `base_url`,
+        the provider's usual environment variables apply, and the provider defaults to `openai`.
+        """
+        if base_url is None:
+            provider = provider or "openai"
+            base_url, api_key = from_environment(provider, api_key)
+        data = one_model_config(
+            model,
+            operation,
+            provider or "openai-compatible",
+            base_url,
+            api_key,
+            headers,
+            settings or {},
+        )
+        return cls(validate(Config, data | {"execution": execution}), **extensions)
+
+    def chat(self, messages: str | Messages, **options: Any) -> ChatReply:
+        """Get a whole answer to a string or to messages in OpenAI's format.
+
+        Besides the keywords of every call, a chat takes `tools`, and:
+
+        - `session_id`: keeps the conversation on one replica, and releases its stale cache.
+        - `chain`: names one line of prompts within the session, where it need not be guessed.
+        """
+        return drive(self._chat(self._blocking, messages, False, **options)[0].run())
+
+    async def achat(self, messages: str | Messages, **options: Any) -> ChatReply:
+        """The async twin of `chat`."""
+        return await self._chat(self._async, messages, False, **options)[0].run()
+
+    def stream(self, messages: str | Messages, **options: Any) -> ChatStream:
+        """Like `chat`, chunk by chunk. Use it in a `with` block."""
+        return ChatStream(*self._chat(self._blocking, messages, True, **options))
+
+    def astream(self, messages: str | Messages, **options: Any) -> AsyncChatStream:
+        """The async twin of `stream`. Use it in an `async with` block."""
+        return AsyncChatStream(*self._chat(self._async, messages, True, **options))
+
+    def embed(
+        self, texts: str | Iterable[str], *, batch_size: int | None = None, **options: Any
+    ) -> EmbeddingsReply:
+        """Embed any number of texts, in as many requests as the targets' limits call for."""
+        read = self._options("embeddings", options)
+        return drive(embeddings.embed(self._engine, self._blocking, read, texts, batch_size))
+
+    async def aembed(
+        self, texts: str | Iterable[str], *, batch_size: int | None = None, **options: Any
+    ) -> EmbeddingsReply:
+        """The async twin of `embed`."""
+        read = self._options("embeddings", options)
+        return await embeddings.embed(self._engine, self._async, read, texts, batch_size)
+
+    def rerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        top_n: int | None = None,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> RerankReply:
+        """Order documents by their relevance to a query, and keep the best `top_n`."""
+        request = self._options("rerank", options), query, documents, top_n, batch_size
+        return drive(rerank.rerank(self._engine, self._blocking, *request))
+
+    async def arerank(
+        self,
+        query: str,
+        documents: Iterable[str],
+        *,
+        top_n: int | None = None,
+        batch_size: int | None = None,
+        **options: Any,
+    ) -> RerankReply:
+        """The async twin of `rerank`."""
+        request = self._options("rerank", options), query, documents, top_n, batch_size
+        return await rerank.rerank(self._engine, self._async, *request)
+
+    def explain(
+        self, messages: str | Messages, *, stream: bool = False, **options: Any
+    ) -> Explanation:
+        """Say where `chat` would send this, and why not elsewhere. It changes no state."""
+        return drive(self._explain(self._blocking, messages, stream, options))
+
+    async def aexplain(
+        self, messages: str | Messages, *, stream: bool = False, **options: Any
+    ) -> Explanation:
+        """The async twin of `explain`."""
+        return await self._explain(self._async, messages, stream, options)
+
+    def end_session(self, session_id: str, *, tenant: str | None = None) -> list[Release]:
+        """Release a conversation's cache, and forget its pins."""
+        return self.cache.end_session(session_id, tenant=tenant)
+
+    async def aend_session(self, session_id: str, *, tenant: str | None = None) -> list[Release]:
+        """The async twin of `end_session`."""
+        return await self.cache.aend_session(session_id, tenant=tenant)
+
+    def subscribe(self, listener: Listener) -> Callable[[], None]:
+        """Call `listener` with each event, and return the function that stops it."""
+        return self._engine.bus.subscribe(listener)
+
+    def close(self) -> None:
+        """Close the connections, and stop any embedded engines."""
+        self._blocking.close()
+        self._async.close()
+        self._engine.store.close()
+        self._fleet.close()
+
+    async def aclose(self) -> None:
+        """The async twin of `close`."""
+        await self._async.aclose()
+        self.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exc_info: object) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *exc_info: object) -> None:
+        await self.aclose()
+
+    def __repr__(self) -> str:
+        return f"Router(routes={list(self.routes)})"
+
+    def __copy__(self) -> Self:
+        return self
+
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __getstate__(self) -> tuple[Config, Extensions]:
+        return self.config, self._extensions
+
+    def __setstate__(self, state: tuple[Config, Extensions]) -> None:
+        Router.__init__(self, state[0], **state[1])
+
+    def _options(self, operation: str, options: Mapping[str, Any]) -> Options:
+        return read_options(self.routes, self.config.execution, operation, **options)
+
+    def _chat_operation(
+        self,
+        messages: str | Messages,
+        streams: bool,
+        /,
+        tools: Tools | None = None,
+        session_id: str | None = None,
+        chain: str | Lane | None = None,
+        **options: Any,
+    ) -> tuple[Chat, Options]:
+        read = self._options("chat", options)
+        prompt = read_prompt(messages, read.params.pop("tools", tools))
+        session = session_of(session_id, read.hints.tenant)
+        tracker = self._engine.tracker
+        return Chat(tracker, prompt, read.params, read.hints, session, chain, streams=streams), read
+
+    def _chat(
+        self, runtime: Runtime, messages: str | Messages, streams: bool, /, **options: Any
+    ) -> tuple[Call[ChatReply], Chat]:
+        chat, (route, hints, execution, headers, _) = self._chat_operation(
+            messages, streams, **options
+        )
+        return Call(self._engine, runtime, route, chat, hints, execution, headers), chat
+
+    async def _explain(
+        self, runtime: Runtime, messages: str | Messages, streams: bool, options: Mapping[str, Any]
+    ) -> Explanation:
+        chat, read = self._chat_operation(messages, streams, **options)
+        return await explain(self._engine, runtime, read.route, chat, read.hints)

@@ -1,0 +1,1 @@
+"""Which targets can serve a call, and in what order. Nothing here does I/O."""

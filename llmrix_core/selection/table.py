@@ -1,0 +1,85 @@
+"""All of a router's routes, by name."""
+
+import logging
+from collections.abc import Iterator, Mapping
+
+from llmrix_core.config.loading import skipped_if_bad
+from llmrix_core.config.schema import Config, RouteSettings
+from llmrix_core.errors import ConfigurationError, InvalidRequestError, unknown_name
+from llmrix_core.providers.target import Target
+from llmrix_core.selection.route import Route
+from llmrix_core.selection.strategies import BUILT_IN
+from llmrix_core.selection.strategies.base import Strategy
+from llmrix_core.types.capabilities import kebab_case
+
+logger = logging.getLogger("llmrix")
+
+
+class RouteTable(Mapping[str, Route]):
+    def __init__(
+        self, config: Config, targets: Mapping[str, Target], strategies: Mapping[str, Strategy]
+    ) -> None:
+        self._strategies = BUILT_IN | {kebab_case(name): s for name, s in strategies.items()}
+        self._replicas: dict[str, list[Target]] = {}
+        for target in targets.values():
+            self._replicas.setdefault(target.name, []).append(target)
+        self._routes: dict[str, Route] = {}
+        for name, settings in config.routes.items():
+            with skipped_if_bad(f"routes.{name}", fail_fast=config.fail_fast):
+                self._routes[name] = self._build(name, settings, config.fail_fast)
+
+        default = config.default_route
+        if len(config.routes) == 1 and "default_route" not in config.model_fields_set:
+            (default,) = config.routes
+        if default not in self._routes:
+            raise ConfigurationError(f"default-route: {unknown_name('route', default, self)}")
+        self._default = self._routes[default]
+        self._defaults: dict[str, Route] = {}
+
+    def __getitem__(self, name: str) -> Route:
+        return self._routes[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._routes)
+
+    def __len__(self) -> int:
+        return len(self._routes)
+
+    def resolve(self, name: str | None, operation: str = "chat") -> Route:
+        """With no name: the default route, unless exactly one other route has the operation."""
+        if name is not None:
+            if name not in self._routes:
+                raise InvalidRequestError(unknown_name("route", name, self))
+            return self._routes[name]
+        if operation not in self._defaults:
+            able = [route for route in self._routes.values() if route.offering(operation)]
+            self._defaults[operation] = able[0] if len(able) == 1 else self._default
+        return self._defaults[operation]
+
+    def _build(self, name: str, settings: RouteSettings, fail_fast: bool) -> Route:
+        if (strategy := self._strategies.get(settings.strategy)) is None:
+            problem = unknown_name("strategy", settings.strategy, self._strategies)
+            raise ConfigurationError(f"strategy: {problem}")
+        pool: dict[str, list[Target]] = {}
+        for index, reference in enumerate(settings.models):
+            # Without fail-fast, a route outlives an integration that was skipped.
+            with skipped_if_bad(f"routes.{name}.models[{index}]", fail_fast=fail_fast):
+                if reference.name in pool:
+                    problem = f"{reference.name!r} is listed twice"
+                elif reference.name not in self._replicas:
+                    problem = unknown_name("model", reference.name, self._replicas)
+                else:
+                    pool[reference.name] = self._replicas[reference.name]
+                    continue
+                raise ConfigurationError(f"routes.{name}.models[{index}]: {problem}")
+        if not pool:
+            raise ConfigurationError("models: none of them is usable")
+        route = Route(name, settings, [t for replicas in pool.values() for t in replicas], strategy)
+        if len({target.model.name for target in route.offering("embeddings")}) > 1:
+            logger.warning(
+                "Route %r lists several embedding models. Only %r is used: vectors from two "
+                "models cannot share an index",
+                name,
+                route.embedding_model,
+            )
+        return route
