@@ -183,9 +183,7 @@ class KVCacheManager:
             )
         target, session = found[0], _session(session_id, tenant)
         owner_id = name_hash(session, f"bound:{name}")
-        owner = owner_at(target.server, tenant, session, owner_id)
-        dialect = target.provider.dialect
-        fields = dialect.labels(owner) | (dialect.isolation(owner) if tenant else {})
+        fields = _owner_fields(target, session, owner_id)
         return Binding(session.id, tenant, target.id, target.model.name, owner_id, fields)
 
     def start_turn(
@@ -205,9 +203,33 @@ class KVCacheManager:
         """
         return drive(self._start(self._blocking, caller, messages, tools, tenant, chain))[0]
 
+    async def astart_turn(
+        self,
+        caller: Binding | str,
+        messages: str | Messages,
+        tools: Tools | None = None,
+        *,
+        tenant: str | None = None,
+        chain: str | Lane | None = None,
+    ) -> Turn:
+        """The async twin of `start_turn`."""
+        return (await self._start(self._async, caller, messages, tools, tenant, chain))[0]
+
+    def label_turn(self, turn: Turn) -> dict[str, Any]:
+        """Make a bound turn's chain its owner, and return the fields to send for the binding's.
+
+        Under a binding's one owner, vLLM takes a side call for a rewrite of the conversation.
+        """
+        turn.owner = turn.chain_id
+        return _owner_fields(self._targets[turn.target], turn.session, turn.owner)
+
     def finish_turn(self, turn: Turn, reply: Mapping[str, Any]) -> None:
         """Record a turn that the server answered. `reply` is the assistant's message."""
         drive(self._finish(self._blocking, turn, reply))
+
+    async def afinish_turn(self, turn: Turn, reply: Mapping[str, Any]) -> None:
+        """The async twin of `finish_turn`."""
+        await self._finish(self._async, turn, reply)
 
     async def _observe(
         self,
@@ -257,6 +279,12 @@ class KVCacheManager:
         releases = await self._tracker.end(runtime, session, self._timeout)
         await self._untagged.store.forget(runtime, session.key)
         return releases
+
+
+def _owner_fields(target: Target, session: Session, owner_id: str) -> dict[str, Any]:
+    owner = owner_at(target.server, session.tenant, session, owner_id)
+    dialect = target.provider.dialect
+    return dialect.labels(owner) | (dialect.isolation(owner) if session.tenant else {})
 
 
 def _session(session_id: str, tenant: str | None) -> Session:
