@@ -38,7 +38,8 @@ def place(
     engine: Engine, route: Route, operation: Operation[Any], hints: RoutingHints
 ) -> tuple[Ranking, Admission]:
     needs = operation.needs
-    affinity = operation.affinity() if route.pins else None
+    pins = route.pins and (operation.session or route.strategy.pins_without_session)
+    affinity = operation.affinity() if pins else None
     request = RoutingRequest(needs.operation, operation.messages, hints, affinity)
     ranking = route.rank(needs, request, engine.store.loads)
     return ranking, Admission(

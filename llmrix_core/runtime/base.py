@@ -5,6 +5,7 @@ caller gives them blocking I/O, so they never suspend and `drive` runs them on i
 Deadlines are `time.monotonic()` values, and one that passes raises `TimeoutError`.
 """
 
+import os
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeAlias, TypeVar
@@ -87,5 +88,7 @@ def connection_error(error: BaseException) -> ModelConnectionError:
     ):
         error = cause
     detail = getattr(error, "strerror", None) or type(error).__name__
+    if isinstance(error, ConnectionError) and error.errno:
+        detail = os.strerror(error.errno)  # asyncio's own wording names the address instead.
     remedy = " For a private CA, set ca-file." if "CERTIFICATE_VERIFY" in detail else ""
     return ModelConnectionError(f"the connection failed: {detail}.{remedy}")

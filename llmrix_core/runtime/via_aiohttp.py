@@ -3,7 +3,7 @@
 import asyncio
 import os
 from collections.abc import AsyncGenerator
-from functools import lru_cache
+from functools import lru_cache, partial
 from time import monotonic
 
 import aiohttp
@@ -47,16 +47,14 @@ class AiohttpTransport:
             if deadline <= monotonic() + 0.001:
                 raise TimeoutError from None
             raise connection_error(error) from None
-        content = response.content
-
-        def ready() -> bytes | None:
-            return content.read_nowait() or (b"" if content.at_eof() else None)
 
         async def close() -> None:
             # With the body unread this cuts the connection, which stops the upstream's work.
             response.release()
 
-        return AsyncResponse(response.status, response.headers, content.readany, close, ready)
+        ready = partial(_arrived, response.content)
+        wait = partial(_next_to_arrive, response.content)
+        return AsyncResponse(response.status, response.headers, wait, close, ready)
 
     async def aclose(self) -> None:
         if kept := self._sessions.pop((os.getpid(), asyncio.get_running_loop()), None):
@@ -70,6 +68,27 @@ class AiohttpTransport:
     def _forget_closed_loops(self) -> None:
         for key in [key for key in self._sessions.copy() if key[1].is_closed()]:
             self._sessions.pop(key, None)
+
+
+def _arrived(content: aiohttp.StreamReader) -> bytes | None:
+    if (error := content.exception()) is None:
+        return content.read_nowait() or (b"" if content.at_eof() else None)
+    # aiohttp would raise at once, and so lose what had arrived before the connection broke.
+    content.set_exception(None)  # type: ignore[arg-type]
+    piece = content.read_nowait()
+    content.set_exception(error)
+    if not piece:
+        raise error
+    return piece
+
+
+async def _next_to_arrive(content: aiohttp.StreamReader) -> bytes:
+    try:
+        return await content.readany()
+    except aiohttp.ClientError:
+        if piece := _arrived(content):
+            return piece
+        raise
 
 
 async def _keep_session() -> _Keeper:

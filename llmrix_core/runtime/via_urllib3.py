@@ -64,8 +64,8 @@ class Urllib3Transport:
             preload_content=False,
         )
         response = alarm.run(send, deadline)
-        alarm.shut_down = response.shutdown
-        if response.chunked:
+        alarm.shut_down = partial(urllib3.HTTPResponse.shutdown, response)  # type: ignore[arg-type]
+        if "transfer-encoding" in response.headers:
             next_piece = partial(next, response.stream(_READ_SIZE), b"")
         else:
             next_piece = partial(response.read1, _READ_SIZE)
@@ -81,7 +81,8 @@ class Urllib3Transport:
 def _close(response: urllib3.BaseHTTPResponse) -> None:
     # A body that was read to its end has given its connection back already.
     response.close()
-    response.release_conn()
+    if isinstance(response, urllib3.HTTPResponse):  # A recorder's stand-in has no connection.
+        response.release_conn()
 
 
 def _pool(address: Address) -> tuple[urllib3.HTTPConnectionPool, str]:

@@ -59,6 +59,8 @@ class Strategy(ABC):
 
     # Whether a conversation returns to the target that last served it.
     pins = False
+    # Whether a call without a session counts as a conversation, by its opening messages.
+    pins_without_session = True
 
     @abstractmethod
     def rank(self, request: RoutingRequest, candidates: Sequence[Candidate]) -> Sequence[Candidate]:

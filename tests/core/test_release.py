@@ -1,0 +1,351 @@
+"""What a router releases, where, and in which dialect."""
+
+import json
+
+import pytest
+
+from llmrix_core import Lane, RoutingHints
+from tests.configs import assistant, integration, system, tool, user
+from tests.upstream import answer, cut, failure, hang, tool_call, whole
+
+OK = assistant("OK")
+OLD = [system(), user("one"), OK, user("two")]
+TRIMMED = [system(), user("two"), OK, user("three")]
+
+
+@pytest.fixture
+def router(make_router, upstream):
+    return make_router({"a": integration(upstream, provider="inference-affinity")})
+
+
+def trim(router, ask=None, **options):
+    for window in (OLD, TRIMMED):
+        (ask or (lambda r, m, **o: r.chat(m, **o)))(
+            router, window, session_id="ada@example.com", **options
+        )
+
+
+def outcomes(router):
+    return [(release.reason, release.outcome) for release in router.cache.releases]
+
+
+def test_a_trim_releases_the_old_window_before_the_chat(router, upstream, ask):
+    trim(router, ask, tools=[tool("f")])
+
+    first, release, second = upstream.requests
+    assert release.path == "/release_kv_cache"
+    assert release.body == {
+        "model": "m",
+        "cache_salt": first.body["cache_salt"],
+        "cache_sharing": True,
+        "messages": OLD,
+        "messages_released_index": 1,
+        "tools": [tool("f")],
+    }
+    assert (second.body["cache_salt"], second.body["cache_sharing"]) == (
+        first.body["cache_salt"],
+        True,
+    )
+    (record,) = router.cache.releases
+    assert (record.session_id, record.target, record.message_index) == ("ada@example.com", "a/m", 1)
+    assert (record.outcome, record.blocks) == ("released", 3)
+
+
+def test_appends_and_repeats_release_nothing(router, upstream, ask):
+    for window in (OLD[:2], OLD, OLD, [*OLD, OK, user("three")]):
+        ask(router, window, session_id="t1")
+    assert upstream.releases == []
+    assert len({chat["cache_salt"] for chat in upstream.chats}) == 1
+
+
+def test_without_a_session_nothing_is_labelled_or_released(router, upstream):
+    router.chat(OLD)
+    router.chat(TRIMMED)
+    assert [set(request.body) for request in upstream.requests] == [{"model", "messages"}] * 2
+
+
+def test_the_release_goes_to_the_holder_with_its_own_key(make_router, upstreams, ask):
+    a, b = upstreams(2)
+    router = make_router(
+        {
+            n: integration(u, provider="inference-affinity", **{"api-key": f"key-{n}"})
+            for n, u in (("a", a), ("b", b))
+        }
+    )
+    ask(router, OLD, session_id="t1")
+    a.always(failure(500))
+
+    assert ask(router, TRIMMED, session_id="t1").target == "b/m"
+    router.end_session("t1")
+
+    def releases(upstream):
+        sent = (r for r in upstream.requests if "release" in r.path)
+        return [
+            (r.headers["authorization"], r.body["messages"], r.body["messages_released_index"])
+            for r in sent
+        ]
+
+    assert releases(a) == [("Bearer key-a", OLD, 1)]
+    assert releases(b) == [("Bearer key-b", TRIMMED, 0)]
+
+
+@pytest.mark.parametrize(
+    ("step", "outcome"),
+    [
+        (hang, "timeout"),
+        (cut, "failed"),
+        (failure(500), "failed"),
+        (whole({"block_released": 0}), "nothing-held"),
+        (whole(b"fine"), "requested"),
+    ],
+)
+def test_a_release_never_fails_the_chat(make_router, upstream, ask, step, outcome):
+    upstream.on("/release_kv_cache", step)
+    limits = {"release-timeout": "200ms", "failure-threshold": 1}
+    router = make_router({"a": integration(upstream, provider="local")}, execution=limits)
+    trim(router, ask)
+    assert outcomes(router) == [("rewrite", outcome)]
+    assert (len(upstream.chats), router.explain("Hi").excluded) == (2, {})
+
+
+def test_a_server_without_release_is_asked_once(router, upstream, caplog):
+    upstream.on("/release_kv_cache", whole({"detail": "Not Found"}, 404))
+    trim(router)
+    router.end_session("ada@example.com")
+    assert outcomes(router) == [("rewrite", "unsupported"), ("end", "unsupported")]
+    assert len(upstream.releases) == caplog.text.count("plugin") == 1
+
+
+def test_a_window_that_no_server_accepted_is_not_recorded(router, upstream):
+    upstream.script(failure(400))
+    with pytest.raises(Exception, match="scripted failure"):
+        router.chat(OLD, session_id="t1")
+    assert router.end_session("t1") == []
+
+
+def test_ending_a_session_releases_each_chain_once(router, upstream):
+    router.chat(OLD, session_id="t1")
+    router.chat("Summarise", session_id="t1")
+    assert [release.message_index for release in router.end_session("t1")] == [0, 0]
+    assert router.end_session("t1") == []
+    released = {body["cache_salt"]: body["messages"] for body in upstream.releases}
+    assert released == {chat["cache_salt"]: chat["messages"] for chat in upstream.chats}
+
+
+def test_a_window_past_the_byte_bound_is_not_kept(make_router, upstream):
+    state = {"local": {"max-window-bytes": 50}}
+    router = make_router({"a": integration(upstream, provider="local")}, state=state)
+    trim(router)
+    assert (outcomes(router), upstream.releases) == ([("rewrite", "stale")], [])
+
+
+LONG = "A reply that is long enough to belong to one conversation only."
+CALL = {"role": "assistant", "content": None, "tool_calls": [tool_call("f", {"a": 1})]}
+RESULT = {"role": "tool", "tool_call_id": "call_1", "content": "sunny"}
+TOOLS = {"tools": [tool("f")]}
+# Each call is (messages, options, the reply to give). Then come the expected (message, tool) cuts.
+STORIES = {
+    "a summariser between turns": (
+        [
+            (OLD, {}, "OK"),
+            ([user("Summarise: one, two")], {}, "OK"),
+            ([*OLD, OK, user("three")], {}, "OK"),
+        ],
+        [],
+    ),
+    "a guard that reads the agent's history": (
+        [
+            (OLD, TOOLS, "OK"),
+            ([*OLD, OK, user("Safe?")], {}, "OK"),
+            ([*OLD, OK, user("three")], TOOLS, "OK"),
+        ],
+        [],
+    ),
+    "a judge with its own system prompt": (
+        [
+            (OLD, {}, LONG),
+            ([system("Judge"), user("two"), assistant(LONG), user("Good?")], {}, "OK"),
+        ],
+        [],
+    ),
+    "a fan-out over one history": (
+        [([*OLD[:3], user("task A")], {}, "OK"), ([*OLD[:3], user("task B")], {}, "OK")],
+        [],
+    ),
+    "another conversation whose replies are OK too": (
+        [(OLD, {}, "OK"), ([system(), user("x"), OK, user("y"), OK, user("z")], {}, "OK")],
+        [],
+    ),
+    "another lane": ([(OLD, {}, "OK"), (TRIMMED, {"chain": Lane("other")}, "OK")], []),
+    "a changed system prompt without tools": (
+        [(OLD, {}, "OK"), ([system("New"), *OLD[1:], OK, user("three")], {}, "OK")],
+        [],
+    ),
+    "a changed system prompt with the same tools": (
+        [(OLD, TOOLS, "OK"), ([system("New"), *OLD[1:], OK, user("three")], TOOLS, "OK")],
+        [(0, None)],
+    ),
+    "a named chain needs no evidence": (
+        [(OLD, {"chain": "main"}, "OK"), ([system("New"), user("x")], {"chain": "main"}, "OK")],
+        [(0, None)],
+    ),
+    "a trim after a judge's question": (
+        [(OLD, {}, "OK"), ([*OLD, user("Was OK right?")], {}, "Yes"), (TRIMMED, {}, "OK")],
+        [(1, None)],
+    ),
+    "a trim after many side calls": (
+        [
+            (OLD, {}, "OK"),
+            *(([user(f"side {n}")], {}, "OK") for n in range(40)),
+            (TRIMMED, {}, "OK"),
+        ],
+        [(1, None)],
+    ),
+    "a trim down to the reply": (
+        [(OLD, {}, "Fine"), ([system(), assistant("Fine"), user("x")], {}, "OK")],
+        [(1, None)],
+    ),
+    "a summary in place of everything": (
+        [
+            (OLD, {}, "OK"),
+            ([system(), user("So far: ..."), user("x")], {"chain": Lane(summary_at=1)}, "OK"),
+        ],
+        [(1, None)],
+    ),
+    "a summary before a distinctive reply": (
+        [
+            (OLD, {}, LONG),
+            ([system(), user("So far: ..."), assistant(LONG + "\n"), user("x")], {}, "OK"),
+        ],
+        [(1, None)],
+    ),
+    "a cleared tool result": (
+        [
+            ([*OLD, CALL, RESULT], TOOLS, "OK"),
+            ([*OLD, CALL, RESULT | {"content": "[cleared]"}, OK, user("x")], TOOLS, "OK"),
+        ],
+        [(5, None)],
+    ),
+    "a replaced tool": (
+        [
+            (OLD, {"tools": [tool("f"), tool("g")]}, "OK"),
+            ([*OLD, OK, user("x")], {"tools": [tool("f"), tool("h")]}, "OK"),
+        ],
+        [(4, 1)],
+    ),
+    "an added tool": (
+        [(OLD, TOOLS, "OK"), ([*OLD, OK, user("x")], {"tools": [tool("f"), tool("g")]}, "OK")],
+        [(1, None)],
+    ),
+}
+
+
+@pytest.mark.parametrize("story", STORIES)
+def test_calls_are_sorted_into_chains(router, upstream, story):
+    calls, expected = STORIES[story]
+    for messages, options, reply in calls:
+        upstream.script(answer(reply))
+        router.chat(messages, session_id="t1", **options)
+    cuts = [
+        (body["messages_released_index"], body.get("tools_released_index"))
+        for body in upstream.releases
+    ]
+    assert cuts == expected
+    assert all(body["cache_salt"] == upstream.chats[0]["cache_salt"] for body in upstream.releases)
+
+
+@pytest.mark.parametrize(
+    ("provider", "tenant", "fields", "paths", "results"),
+    [
+        (
+            "inference-affinity",
+            None,
+            "cache_salt cache_sharing",
+            ["/release_kv_cache"] * 2,
+            "released released",
+        ),
+        ("inference-affinity", "acme", "cache_salt cache_sharing", [], "isolated isolated"),
+        (
+            "local",
+            "acme",
+            "cache_salt cache_sharing cache_tenant",
+            ["/release_kv_cache"] * 2,
+            "released released",
+        ),
+        ("vllm", None, "session_id vllm_xargs", ["/v1/release_kv_cache"], "delegated released"),
+        (
+            "vllm",
+            "acme",
+            "cache_salt session_id vllm_xargs",
+            ["/v1/release_kv_cache"],
+            "delegated released",
+        ),
+        ("sglang", None, "session_id", ["/close_session"] * 2, "requested requested"),
+        ("sglang", "acme", "cache_salt session_id", ["/close_session"] * 2, "requested requested"),
+        ("openai", "acme", "prompt_cache_key", [], "unsupported unsupported"),
+        ("openrouter", None, "session_id", [], "unsupported unsupported"),
+        ("deepseek", "acme", "user_id", [], "unsupported unsupported"),
+        ("deepseek", None, "", [], "unsupported unsupported"),
+        ("ollama", "acme", "", [], "unsupported unsupported"),
+        ("llamacpp", None, "", [], "unsupported unsupported"),
+        ("openai-compatible", "acme", "", [], "unsupported unsupported"),
+    ],
+)
+def test_each_provider_speaks_its_dialect(
+    make_router, upstream, provider, tenant, fields, paths, results
+):
+    router = make_router({"a": integration(upstream, provider=provider)})
+    trim(router, hints=RoutingHints(tenant=tenant))
+    router.end_session("ada@example.com", tenant=tenant)
+
+    assert sorted(upstream.chats[0].keys() - {"model", "messages"}) == fields.split()
+    assert [r.path for r in upstream.requests if "chat" not in r.path] == paths
+    assert [outcome for _, outcome in outcomes(router)] == results.split()
+    sent = json.dumps([request.body for request in upstream.requests])
+    assert "example.com" not in sent
+    assert "acme" not in sent
+
+
+def test_on_vllm_the_salt_is_the_tenants_and_one_call_ends_all_chains(make_router, upstream):
+    router = make_router({"a": integration(upstream, provider="vllm")})
+    for tenant, session, text in (
+        ("x", "t1", "A"),
+        ("x", "t1", "B"),
+        ("x", "t2", "A"),
+        ("y", "t1", "A"),
+    ):
+        hints = RoutingHints(tenant=tenant)
+        router.chat(text, session_id=session, hints=hints, cache_salt="mine", vllm_xargs={"k": 1})
+    router.end_session("t1", tenant="x")
+
+    def groups(values):
+        values = list(values)
+        return [values.index(value) for value in values]
+
+    assert groups(chat["cache_salt"] for chat in upstream.chats) == [0, 0, 0, 3]
+    assert groups(chat["session_id"] for chat in upstream.chats) == [0, 0, 2, 3]
+    assert groups(chat["vllm_xargs"]["llmrix_chain"] for chat in upstream.chats) == [0, 1, 2, 3]
+    assert upstream.chats[0]["vllm_xargs"]["k"] == 1
+    assert upstream.releases == [{"session_id": upstream.chats[0]["session_id"]}]
+
+
+def test_with_a_tenant_inference_affinity_isolates(router, upstream):
+    router.chat("Hi", session_id="t1", hints=RoutingHints(tenant="acme"), cache_sharing=True)
+    assert upstream.chats[0]["cache_sharing"] is False
+
+
+def test_a_callers_own_salt_is_kept_and_nothing_is_released(router, upstream):
+    trim(router, cache_salt="mine")
+    assert [(chat["cache_salt"], chat.get("cache_sharing")) for chat in upstream.chats] == [
+        ("mine", None)
+    ] * 2
+    assert (outcomes(router), upstream.releases) == ([("rewrite", "untagged")], [])
+
+
+def test_workers_name_a_session_alike_unless_their_keys_differ(make_router, upstream):
+    for state in ({}, {}, {"session-key": "other"}):
+        make_router({"a": integration(upstream, provider="vllm")}, state=state).chat(
+            "Hi", session_id="t1"
+        )
+    one, two, three = (chat["session_id"] for chat in upstream.chats)
+    assert one == two != three
