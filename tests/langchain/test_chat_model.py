@@ -1,0 +1,256 @@
+import copy
+import pickle
+import subprocess
+import sys
+
+import pytest
+from langchain_core.caches import InMemoryCache
+from langchain_core.callbacks import BaseCallbackHandler
+from langchain_core.load import dumps
+from pydantic import SecretStr, ValidationError
+
+from llmrix_core import (
+    ConfigurationError,
+    InferenceAffinityModel,
+    InvalidRequestError,
+    Router,
+    events,
+)
+from llmrix_langchain import ChatLLMRix
+from tests.configs import config, integration
+from tests.upstream import USAGE, answer, delta, eventually, failure, repeat, stream, tool_call
+
+from .agents import thread, weather
+
+KEY = "sk-very-secret"
+
+
+class Recorder(BaseCallbackHandler):
+    def __init__(self):
+        self.starts, self.tokens = [], []
+
+    def on_chat_model_start(self, serialized, messages, **kwargs):
+        self.starts.append((serialized, kwargs))
+
+    def on_llm_new_token(self, token, **kwargs):
+        self.tokens.append(token)
+
+
+def test_an_answer_carries_its_usage_and_its_route(call, upstreams):
+    down, up = upstreams(2)
+    down.always(failure(503))
+    usage = USAGE | {
+        "prompt_tokens_details": {"cached_tokens": 8},
+        "completion_tokens_details": {"reasoning_tokens": 2},
+    }
+    up.script(answer("Hello there, friend", usage=usage))
+    prices = {"input-cost-per-million": 1, "output-cost-per-million": 2}
+    integrations = {"a": integration(down), "b": integration(up, model=prices)}
+    with Router.from_dict(config(integrations, execution={"max-retries": 0})) as router:
+        seen = []
+        router.subscribe(seen.append)
+        message = call(ChatLLMRix(router=router, route="general"), "Hi")
+
+    assert message.content == "Hello there, friend"
+    assert message.id.startswith("lc_run-")
+    assert message.usage_metadata == {
+        "input_tokens": 10,
+        "output_tokens": 5,
+        "total_tokens": 15,
+        "input_token_details": {"cache_read": 8},
+        "output_token_details": {"reasoning": 2},
+    }
+    assert message.response_metadata == {
+        "request_id": seen[0].request_id,
+        "target": "b/m",
+        "attempts": 2,
+        "cost_usd": pytest.approx(20e-6),
+        "model_name": "scripted",
+        "model_provider": "llmrix",
+        "finish_reason": "stop",
+        "normalized_finish_reason": "stop",
+    }
+
+
+def test_cached_tokens_that_were_not_reported_are_not_zero(call, llm):
+    assert "input_token_details" not in call(llm, "Hi").usage_metadata
+
+
+def test_a_model_name_and_urls_make_a_set_of_replicas(call, upstreams):
+    a, b = upstreams(2)
+    a.stop()
+    llm = ChatLLMRix(model="qwen3", base_url=[a.url, b.url], api_key=SecretStr(KEY))
+    with llm.router:
+        assert call(llm, "Hi").content == "OK"
+    assert b.chats[0]["model"] == "qwen3"
+    assert b.requests[0].headers["authorization"] == f"Bearer {KEY}"
+
+
+def test_an_affinity_model_fits_in_place_of_a_router(upstream):
+    with InferenceAffinityModel(base_url=upstream.root, model="m") as model:
+        ChatLLMRix(router=model).invoke("Hi", thread("t1"))
+    assert upstream.chats[0]["cache_sharing"] is True
+
+
+def test_a_calls_parameters_go_over_the_models(call, router, upstream):
+    llm = ChatLLMRix(router=router, temperature=0, max_tokens=9)
+    call(llm, "Hi", stop=["."], max_tokens=3, seed=7)
+    body = upstream.chats[0]
+    assert body.keys() - {"stream", "stream_options", "model", "messages"} == {
+        "temperature",
+        "max_tokens",
+        "stop",
+        "seed",
+    }
+    assert (body["temperature"], body["max_tokens"], body["stop"]) == (0, 3, ["."])
+
+
+def test_invoke_can_be_told_to_stream(llm, upstream):
+    assert llm.invoke("Hi", stream=True).content == "OK"
+    assert upstream.chats[0]["stream"] is True
+
+
+def test_bad_arguments_are_refused_at_construction(router, upstream):
+    with pytest.raises(ConfigurationError, match="pass router="):
+        ChatLLMRix()
+    with pytest.raises(ConfigurationError, match="leave out model"):
+        ChatLLMRix(router=router, model="m")
+    with pytest.raises(ConfigurationError, match="expected a Router"):
+        ChatLLMRix(router="general")
+    with pytest.raises(InvalidRequestError, match="Did you mean 'general'"):
+        ChatLLMRix(router=router, route="genral")
+    with pytest.raises(ValidationError, match="openai_api_key") as caught:
+        ChatLLMRix(model="m", base_url=upstream.url, openai_api_key=KEY)
+    assert KEY not in str(caught.value)
+
+
+def test_a_batch_keeps_its_order_and_each_inputs_session(either, llm, upstream):
+    upstream.always(lambda e: answer(e.received.body["messages"][0]["content"].upper())(e))
+    replies = either(llm).batch(["a", "b", "c"], [thread("t1"), thread("t2"), {}])
+    assert [reply.content for reply in replies] == ["A", "B", "C"]
+    salts = {body["messages"][0]["content"]: body.get("cache_salt") for body in upstream.chats}
+    assert salts["c"] is None
+    assert len(set(salts.values())) == 3
+
+
+def test_tool_calls_come_back_parsed(call, llm, upstream):
+    calls = [tool_call("weather", {"city": city}, id=city) for city in ("Oslo", "Rome")]
+    upstream.script(answer(tool_calls=calls))
+    message = call(llm.bind_tools([weather]), "Hi")
+    assert upstream.chats[0]["tools"][0]["function"]["name"] == "weather"
+    assert message.tool_calls == [
+        {"name": "weather", "args": {"city": city}, "id": city, "type": "tool_call"}
+        for city in ("Oslo", "Rome")
+    ]
+    assert message.response_metadata["normalized_finish_reason"] == "tool_call"
+
+
+@pytest.mark.parametrize("arguments", ["city=Oslo", "[1]"])
+def test_arguments_that_are_no_object_make_an_invalid_call(call, llm, upstream, arguments):
+    broken = tool_call("weather", {}) | {"function": {"name": "weather", "arguments": arguments}}
+    upstream.script(answer(tool_calls=[broken]))
+    message = call(llm, "Hi")
+    assert message.tool_calls == []
+    assert [invalid["args"] for invalid in message.invalid_tool_calls] == [arguments]
+
+
+@pytest.mark.parametrize(
+    ("given", "sent"),
+    [
+        (None, None),
+        ("auto", "auto"),
+        ("any", "required"),
+        (True, "required"),
+        ("weather", {"type": "function", "function": {"name": "weather"}}),
+    ],
+)
+def test_tool_choice(llm, upstream, given, sent):
+    llm.bind_tools([weather], tool_choice=given).invoke("Hi")
+    assert upstream.chats[0].get("tool_choice") == sent
+
+
+def test_no_tools_send_no_tool_fields_and_an_unknown_choice_is_refused(llm, upstream):
+    llm.bind_tools([], tool_choice="any").invoke("Hi")
+    assert upstream.chats[0].keys() == {"model", "messages"}
+    with pytest.raises(InvalidRequestError, match="Did you mean 'weather'"):
+        llm.bind_tools([weather], tool_choice="wether")
+
+
+@pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
+def test_each_token_reaches_a_callback_once(llm, upstream):
+    upstream.always(answer("Hello there"))
+    plain, by_events = Recorder(), Recorder()
+    list(llm.stream("Hi", {"callbacks": [plain]}))
+    assert llm.stream_events("Hi", {"callbacks": [by_events]}, version="v3").output.text
+    assert plain.tokens == by_events.tokens == ["Hello", " ther", "e", ""]
+
+
+@pytest.fixture
+def endless(upstream, router):
+    """An answer that never ends, and the list of the router's calls that have."""
+    upstream.script(stream(then=repeat(delta(content="la"))))
+    ended = []
+    router.subscribe(lambda e: isinstance(e, events.RequestCompleted) and ended.append(e))
+    return ended
+
+
+def test_leaving_a_stream_closes_it(llm, upstream, endless):
+    for _ in llm.bind_tools([weather]).stream("Hi"):
+        assert not endless
+        break
+    assert len(endless) == 1
+    eventually(lambda: not upstream.sockets)
+
+
+def test_closing_an_async_stream_ends_the_call_at_once(llm, upstream, endless, loop):
+    async def leave():
+        chunks = llm.astream("Hi")
+        await anext(chunks)
+        await chunks.aclose()
+        return len(endless)
+
+    assert loop.run(leave()) == 1
+    eventually(lambda: not upstream.sockets)
+
+
+def test_dropping_an_async_stream_closes_it(llm, upstream, endless, loop):
+    async def leave():
+        async for _ in llm.bind_tools([weather]).astream("Hi"):
+            break
+
+    loop.run(leave())
+    eventually(lambda: endless and not upstream.sockets)
+
+
+def test_the_response_cache_is_shared_by_sessions_but_not_by_tenants(router, upstream):
+    llm = ChatLLMRix(router=router, cache=InMemoryCache())
+    llm.invoke("Hi", thread("t1"))
+    llm.invoke("Hi", session_id="t2")
+    assert len(upstream.chats) == 1
+    llm.invoke("Hi", thread("t1", tenant="acme"))
+    assert len(upstream.chats) == 2
+
+
+def test_no_key_reaches_a_trace_or_a_repr(call, upstream):
+    llm, recorder = ChatLLMRix(model="m", base_url=upstream.url, api_key=KEY), Recorder()
+    with llm.router:
+        call(llm, "Hi", thread("t1", recorder), extra_headers={"x-api-key": KEY})
+    assert upstream.requests[0].headers["x-api-key"] == KEY
+    assert KEY not in f"{recorder.starts} {llm!r} {dumps(llm)} {llm.model_dump()}"
+    ((_, start),) = recorder.starts
+    assert (start["metadata"]["ls_provider"], start["metadata"]["ls_model_name"]) == ("llmrix", "m")
+    assert "_llmrix" not in str(start)
+
+
+def test_a_copy_shares_the_router_and_a_pickle_has_its_own(llm):
+    assert copy.deepcopy(llm).router is llm.router
+    loaded = pickle.loads(pickle.dumps(llm))
+    with loaded.router:
+        assert loaded.invoke("Hi").content == "OK"
+
+
+def test_a_missing_extra_is_named_in_one_line():
+    code = "import sys; sys.modules['langchain_core'] = None; import llmrix_langchain"
+    stderr = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
+    assert "Install LLMRix's 'langchain' extra" in stderr.splitlines()[-1]
+    assert stderr.count("Traceback") == 1
