@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from llmrix_core.types.releases import Release
 from llmrix_core.types.replies import Usage
@@ -20,16 +20,24 @@ class Event:
 
 
 @dataclass(slots=True)
-class RequestStarted(Event):
+class CallEvent(Event):
+    """A step of a call. `call_id` is the call's alone, even if callers share a `request_id`."""
+
+    call_id: str = field(init=False, repr=False, default="")
+
+
+@dataclass(slots=True)
+class RequestStarted(CallEvent):
     """A call began. `prompt` is `None` unless `observability.include-prompts` is on."""
 
     route: str
     operation: str
+    streams: bool
     prompt: str | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True)
-class RouteSelected(Event):
+class RouteSelected(CallEvent):
     """A target was chosen and reserved. The reason is `strategy:<name>`, `pin` or `failover`."""
 
     target: str
@@ -38,7 +46,7 @@ class RouteSelected(Event):
 
 
 @dataclass(slots=True)
-class AttemptStarted(Event):
+class AttemptStarted(CallEvent):
     """A request is about to be sent. A listener may add to `headers`, to pass a trace on."""
 
     target: str
@@ -47,7 +55,7 @@ class AttemptStarted(Event):
 
 
 @dataclass(slots=True)
-class FirstTokenReceived(Event):
+class FirstTokenReceived(CallEvent):
     """A stream's first real output arrived, `seconds` after the call began."""
 
     target: str
@@ -55,7 +63,7 @@ class FirstTokenReceived(Event):
 
 
 @dataclass(slots=True)
-class UsageRecorded(Event):
+class UsageRecorded(CallEvent):
     """The server reported token counts."""
 
     target: str
@@ -64,7 +72,7 @@ class UsageRecorded(Event):
 
 
 @dataclass(slots=True)
-class TargetCooldown(Event):
+class TargetCooldown(CallEvent):
     """A target rests for `seconds`."""
 
     target: str
@@ -72,18 +80,28 @@ class TargetCooldown(Event):
 
 
 @dataclass(slots=True)
-class AttemptCompleted(Event):
-    """An attempt ended. `attempt` counts from 1 for each target."""
+class AttemptCompleted(CallEvent):
+    """An attempt ended.
+
+    Attributes:
+        attempt: Counts from 1 for each target.
+        status: The HTTP status of a failure, if it had one.
+        finish_reason: As the server gave it for a chat, like `response_id` and `response_model`.
+    """
 
     target: str
     attempt: int
     seconds: float
     success: bool
     error_type: str | None
+    status: int | None = None
+    finish_reason: str | None = None
+    response_id: str | None = None
+    response_model: str | None = None
 
 
 @dataclass(slots=True)
-class RequestCompleted(Event):
+class RequestCompleted(CallEvent):
     """A call ended. `target` is the one whose output the caller got."""
 
     target: str | None
@@ -101,6 +119,8 @@ class CacheReleased(Event):
 
 
 Listener: TypeAlias = Callable[[Event], object]
+E = TypeVar("E", bound=Event)
+_Handler: TypeAlias = Callable[[Any], object]
 
 
 class EventBus:
@@ -108,6 +128,7 @@ class EventBus:
 
     def __init__(self) -> None:
         self._listeners: tuple[Listener, ...] = ()
+        self._handlers: dict[type[Event], tuple[_Handler, ...]] = {}
         # Re-entrant: a finaliser may unsubscribe while this thread subscribes.
         self._lock = threading.RLock()
 
@@ -122,8 +143,13 @@ class EventBus:
             self._listeners += (listener,)
         return unsubscribe
 
+    def on(self, kind: type[E], handler: Callable[[E], object]) -> None:
+        """Add a lasting listener to one class of event. These run ahead of the others."""
+        with self._lock:
+            self._handlers[kind] = (*self._handlers.get(kind, ()), handler)
+
     def emit(self, event: Event) -> None:
-        for listener in self._listeners:
+        for listener in self._handlers.get(type(event), ()) + self._listeners:
             try:
                 listener(event)
             except Exception:

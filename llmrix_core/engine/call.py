@@ -24,6 +24,7 @@ from llmrix_core.runtime.base import Runtime
 from llmrix_core.selection.route import Route
 from llmrix_core.state.contract import Correction, SessionUpdate, Settlement
 from llmrix_core.types.hints import RoutingHints
+from llmrix_core.types.replies import ChatReply
 from llmrix_core.wire.hints import HINTS_HEADER, encode_hints
 
 logger = logging.getLogger("llmrix")
@@ -42,7 +43,7 @@ class Call(Generic[R]):
     ) -> None:
         self._engine, self._runtime, self._route = engine, runtime, route
         self._operation, self._hints, self._execution = operation, hints, execution
-        self._headers, self._emit = headers, engine.bus.emit
+        self._headers = headers
         self._unique_id = os.urandom(16).hex()
         self.id = hints.attributes.get("request_id") or self._unique_id
         self.attempt: Attempt[R] | None = None
@@ -59,9 +60,8 @@ class Call(Generic[R]):
         self._started = monotonic()
         self._deadline = self._started + self._execution.timeout
         operation, route = self._operation, self._route
-        self._emit(
-            events.RequestStarted(self.id, route.name, operation.needs.operation, self._prompt())
-        )
+        kind, prompt = operation.needs.operation, self._prompt()
+        self._emit(events.RequestStarted(self.id, route.name, kind, operation.streams, prompt))
         try:
             ranking, self._admission = place(self._engine, route, operation, self._hints)
             route.turn += 1
@@ -229,18 +229,21 @@ class Call(Generic[R]):
         self, attempt: Attempt[R], seconds: float, error: BaseException | None, reply: R | None
     ) -> None:
         target_id, kind = attempt.target.id, type(error).__name__ if error else None
+        ended = events.AttemptCompleted(
+            self.id, target_id, attempt.number, seconds, error is None, kind
+        )
+        if isinstance(reply, ChatReply):
+            ended.finish_reason = reply.finish_reason
+            ended.response_id, ended.response_model = reply.raw.get("id"), reply.raw.get("model")
         if isinstance(error, LLMRixError):
+            ended.status = error.status
             self._failed.append(
                 FailedAttempt(target_id, type(error).__name__, error.message, error.status, seconds)
             )
             logger.info("Request %r failed on %s: %s", self.id, target_id, error.message)
         if reply is not None and reply.usage is not None:
             self._emit(events.UsageRecorded(self.id, target_id, reply.usage, reply.cost_usd))
-        self._emit(
-            events.AttemptCompleted(
-                self.id, target_id, attempt.number, seconds, error is None, kind
-            )
-        )
+        self._emit(ended)
 
     def _complete(self, target_id: str | None, error: BaseException | None) -> None:
         seconds, kind = monotonic() - self._started, type(error).__name__ if error else None
@@ -249,6 +252,10 @@ class Call(Generic[R]):
                 self.id, target_id, seconds, error is None, self._attempts, kind
             )
         )
+
+    def _emit(self, event: events.CallEvent) -> None:
+        event.call_id = self._unique_id
+        self._engine.bus.emit(event)
 
     def _prompt(self) -> str | None:
         settings = self._engine.observability
