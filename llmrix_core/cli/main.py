@@ -1,0 +1,67 @@
+"""The commands and their options. Each one's work is in a module of its own."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from llmrix_core.cli.check import run_check
+from llmrix_core.cli.console import plain_errors
+from llmrix_core.cli.explain import run_explain
+from llmrix_core.errors import needs_extra
+
+# A traceback's local variables would show keys and prompts.
+app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+File = Annotated[Path, typer.Argument(help="The configuration, in YAML or JSON.")]
+
+
+@app.callback()
+def main() -> None:
+    """A multi-model router that keeps each conversation on its KV cache."""
+
+
+@app.command()
+def demo(
+    base_url: Annotated[
+        list[str] | None, typer.Option(help="Your own server. Repeat it for replicas.")
+    ] = None,
+    model: Annotated[str | None, typer.Option(help="The model's name.")] = None,
+    provider: Annotated[str | None, typer.Option(help="Such as vllm or sglang.")] = None,
+    api_key: Annotated[
+        str | None, typer.Option(envvar="LLMRIX_API_KEY", help="Your server's key.")
+    ] = None,
+) -> None:
+    """Watch an agent's cache grow, be released as its memory is trimmed, and fail over."""
+    with plain_errors():
+        with needs_extra("langchain"):
+            from llmrix_core.cli.demo import run_demo
+        run_demo(base_url or [], model, provider, api_key)
+
+
+@app.command()
+def check(
+    file: File,
+    live: Annotated[
+        bool, typer.Option("--live", help="Also send each target a few tiny requests.")
+    ] = False,
+    timeout: Annotated[
+        float, typer.Option(min=0.001, max=3600, help="Seconds for each live request.")
+    ] = 15,
+) -> None:
+    """Validate a configuration, and with --live see what each target can do."""
+    with plain_errors():
+        is_sound = run_check(file, live, timeout)
+    raise typer.Exit(0 if is_sound else 1)
+
+
+@app.command()
+def explain(
+    file: File,
+    prompt: Annotated[str, typer.Argument(help="A user's message. It is sent nowhere.")],
+    route: Annotated[str | None, typer.Option(help="A route other than the default.")] = None,
+) -> None:
+    """Show which target a prompt would go to, and why not to the others."""
+    with plain_errors():
+        is_served = run_explain(file, prompt, route)
+    raise typer.Exit(0 if is_served else 1)
