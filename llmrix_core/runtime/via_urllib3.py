@@ -63,7 +63,10 @@ class Urllib3Transport:
             timeout=urllib3.Timeout(connect=connect, read=None),
             preload_content=False,
         )
-        response = alarm.run(send, deadline)
+        try:
+            response = alarm.run(send, deadline)
+        finally:
+            del _this_thread.alarm
         alarm.shut_down = partial(urllib3.HTTPResponse.shutdown, response)  # type: ignore[arg-type]
         if "transfer-encoding" in response.headers:
             next_piece = partial(next, response.stream(_READ_SIZE), b"")

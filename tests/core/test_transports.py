@@ -1,0 +1,171 @@
+"""Proxies, certificates, clients, loops, forks and copies."""
+
+import asyncio
+import base64
+import copy
+import gc
+import gzip
+import json
+import multiprocessing
+import pickle
+import select
+import socket
+import ssl
+import subprocess
+import sys
+import weakref
+
+import httpx
+import pytest
+import trustme
+
+from llmrix_core import ModelConnectionError, Router
+from tests.configs import config, integration
+from tests.upstream import STOP, Exchange, answer, cut, delta, eventually, whole
+
+# Reserved for testing, so it resolves nowhere. Only the test's own proxy is ever contacted.
+HIDDEN_HOST = "llm.invalid"
+
+
+@pytest.fixture
+def private_ca(tmp_path, upstreams):
+    ca, context = trustme.CA(), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    ca.issue_cert("127.0.0.1", HIDDEN_HOST).configure_cert(context)
+    ca.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return upstreams(1, tls=context)[0], {"ca-file": str(tmp_path / "ca.pem")}
+
+
+@pytest.fixture
+def proxy(upstreams, monkeypatch):
+    (proxy,) = upstreams(1)
+    for name in ("http_proxy", "https_proxy"):
+        monkeypatch.setenv(name, proxy.root.replace("://", "://me:p%40ss@"))
+    monkeypatch.setenv("no_proxy", "")
+    return proxy
+
+
+PROXY_CREDENTIALS = f"Basic {base64.b64encode(b'me:p@ss').decode()}"
+
+
+def test_a_private_ca_is_trusted_only_when_named(make_router, private_ca, ask):
+    server, trust = private_ca
+    assert ask(make_router({"a": integration(server, **trust)})).text == "OK"
+    with pytest.raises(ModelConnectionError, match="set ca-file"):
+        ask(make_router({"a": integration(server)}))
+
+
+def test_a_proxy_from_the_environment_carries_plain_requests(make_router, proxy, upstream):
+    make_router({"a": integration(**{"base-url": f"http://{HIDDEN_HOST}/v1"})}).chat("Hi")
+    make_router({"a": integration(upstream)}).chat("Hi")  # Loopback is never proxied.
+    (request,) = proxy.requests
+    assert request.path == f"http://{HIDDEN_HOST}/v1/chat/completions"
+    assert request.headers["proxy-authorization"] == PROXY_CREDENTIALS
+
+
+def test_a_proxy_from_the_environment_tunnels_tls(make_router, proxy, private_ca, monkeypatch, ask):
+    server, trust = private_ca
+    tunnels = []
+
+    def tunnel(exchange):
+        tunnels.append((exchange.path, exchange.headers["proxy-authorization"]))
+        exchange.send_head(200, {})
+        with socket.create_connection(("127.0.0.1", int(server.root.rpartition(":")[2]))) as far:
+            other = {far: exchange.connection, exchange.connection: far}
+            while data := (end := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[end].sendall(data)
+        cut(exchange)
+
+    monkeypatch.setattr(Exchange, "do_CONNECT", tunnel, raising=False)
+    assert (
+        ask(make_router({"a": integration(**trust, **{"base-url": f"https://{HIDDEN_HOST}"})})).text
+        == "OK"
+    )
+    assert tunnels == [(f"{HIDDEN_HOST}:443", PROXY_CREDENTIALS)]
+    assert "proxy-authorization" not in server.requests[0].headers
+
+
+def test_the_users_own_httpx_clients_carry_the_calls(make_router, upstream, ask):
+    clients = {
+        "http_client": httpx.Client(headers={"x-via": "mine"}),
+        "http_async_client": httpx.AsyncClient(headers={"x-via": "mine"}),
+    }
+    router = make_router({"a": integration(upstream)}, extensions=clients)
+    assert [ask(router).text for _ in range(2)] == ["OK", "OK"]
+    router.close()
+    assert (upstream.requests[0].headers["x-via"], upstream.connections) == ("mine", 1)
+    assert not any(client.is_closed for client in clients.values())
+
+
+def test_a_compressed_reply_is_read(make_router, upstream):
+    body = json.dumps({"choices": [{"message": {"content": "x" * 10**6}}]}).encode()
+    upstream.script(whole(gzip.compress(body), headers={"content-encoding": "gzip"}))
+    assert len(make_router({"a": integration(upstream)}).chat("Hi").text) == 10**6
+
+
+def test_a_stream_without_chunked_encoding_is_not_held_back(make_router, upstream):
+    seen = []
+
+    def plain(exchange):
+        exchange.send_head(200, {"content-type": "text/event-stream", "connection": "close"})
+        exchange.wfile.write(delta(content="A"))
+        eventually(lambda: seen)
+        exchange.wfile.write(STOP)
+        cut(exchange)
+
+    upstream.script(plain)
+    with make_router({"a": integration(upstream)}).stream("Hi") as chunks:
+        seen.extend(chunk.text for chunk in chunks)
+    assert seen == ["A", ""]
+
+
+def test_a_connection_that_the_server_dropped_is_not_used(make_router, upstream):
+    upstream.script(lambda exchange: answer("OK")(exchange) or cut(exchange))
+    router = make_router({"a": integration(upstream)}, execution={"max-retries": 0})
+    router.chat("Hi")
+    eventually(lambda: not upstream.sockets)
+    router.explain("Hi")
+    assert router.chat("Hi").attempts == 1
+
+
+def test_one_router_serves_loop_after_loop_and_leaves_nothing_open(upstream):
+    program = (
+        "import asyncio, sys; from llmrix_core import Router\n"
+        "router = Router.for_model('m', sys.argv[1])\n"
+        "print([asyncio.run(router.achat('Hi')).attempts for _ in range(4)])\n"
+    )
+    run = [sys.executable, "-W", "always::ResourceWarning", "-c", program, upstream.url]
+    result = subprocess.run(run, capture_output=True, text=True, check=True)
+    assert (result.stdout, result.stderr) == ("[1, 1, 1, 1]\n", "")
+
+
+def test_a_forked_child_uses_connections_of_its_own(upstream):
+    router = Router.for_model("m", upstream.url)
+    router.chat("Hi")
+
+    def child():
+        sys.exit(router.chat("Hi").attempts + asyncio.run(router.achat("Hi")).attempts - 2)
+
+    process = multiprocessing.get_context("fork").Process(target=child)
+    process.start()
+    process.join(30)
+    assert (process.exitcode, router.chat("Hi").attempts, upstream.connections) == (0, 1, 3)
+
+
+def test_a_copy_shares_state_and_a_pickle_works(upstream):
+    router = Router.from_dict(config({"a": integration(upstream, **{"api-key": "sk-test"})}))
+    router.chat("Hi")
+    assert copy.deepcopy(router) is copy.copy(router) is router
+    assert pickle.loads(pickle.dumps(router)).chat("Hi").text == router.chat("Hi").text
+    assert {request.headers["authorization"] for request in upstream.requests} == {"Bearer sk-test"}
+    assert "sk-test" not in repr([router, router.config, router.targets, dict(router.routes)])
+
+
+def test_dropped_routers_leave_nothing_behind(either, upstream):
+    dropped = []
+    for _ in range(50):
+        router = Router.for_model("m", upstream.url)
+        either(router).chat("Hi", session_id="t1")
+        dropped.append(weakref.ref(router))
+    del router
+    eventually(lambda: gc.collect() >= 0 and not upstream.sockets)
+    assert not any(reference() for reference in dropped)
