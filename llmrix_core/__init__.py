@@ -36,6 +36,8 @@ from llmrix_core.errors import (
 )
 from llmrix_core.kvcache.manager import Binding, KVCacheManager
 from llmrix_core.local import DEFAULT_CHAT_MODEL, LocalEngine
+from llmrix_core.observability.health import Health
+from llmrix_core.observability.metrics import Metrics
 from llmrix_core.providers.auth import Authenticator, Credentials
 from llmrix_core.providers.provider import Provider
 from llmrix_core.providers.target import Target
@@ -75,6 +77,7 @@ __all__ = [
     "Execution",
     "Explanation",
     "FailedAttempt",
+    "Health",
     "IncompleteStreamError",
     "InferenceAffinityModel",
     "InvalidRequestError",
@@ -83,6 +86,7 @@ __all__ = [
     "Lane",
     "LocalEngine",
     "Message",
+    "Metrics",
     "MissingExtraError",
     "ModelConnectionError",
     "ModelNotFoundError",

@@ -21,6 +21,10 @@ from llmrix_core.kvcache.manager import KVCacheManager
 from llmrix_core.kvcache.releasers import TargetReleaser
 from llmrix_core.kvcache.session import session_of
 from llmrix_core.kvcache.tracker import Tracker
+from llmrix_core.observability.health import Health, check_health
+from llmrix_core.observability.metrics import Metrics
+from llmrix_core.observability.observer import observe
+from llmrix_core.observability.prompts import PromptCapture
 from llmrix_core.providers.auth import Authenticator
 from llmrix_core.providers.catalog import from_environment
 from llmrix_core.providers.fleet import Fleet
@@ -46,6 +50,8 @@ class Extensions(TypedDict, total=False):
     strategies: Mapping[str, Strategy]
     http_client: Any
     http_async_client: Any
+    tracer_provider: Any
+    prompt_sanitiser: Callable[[str], str]
 
 
 class Router:
@@ -72,6 +78,7 @@ class Router:
         if not config.enabled:
             raise ConfigurationError("enabled: is false, so this configuration makes no router")
         self.config, self._extensions = config, extensions
+        prompts = PromptCapture(config, extensions.get("prompt_sanitiser"))
         self._fleet = Fleet(
             config, extensions.get("providers", ()), extensions.get("authenticators", {})
         )
@@ -83,9 +90,10 @@ class Router:
         bus, store = EventBus(), open_store(config.state, self.targets)
         self._releaser = TargetReleaser(self.targets)
         tracker = Tracker(store, self._releaser, bus, config.state)
-        self._engine = Engine(
-            self.targets, store, tracker, bus, config.execution, config.observability
-        )
+        self._engine = Engine(self.targets, store, tracker, bus, config.execution, prompts)
+        tracer_provider = extensions.get("tracer_provider")
+        self._tallies = observe(bus, self.targets, config.observability, tracer_provider)
+        self.metrics = Metrics(self._tallies, self.routes, store, config.observability)
         self.cache = KVCacheManager._of_router(
             tracker,
             self._releaser,
@@ -225,6 +233,14 @@ class Router:
     async def aend_session(self, session_id: str, *, tenant: str | None = None) -> list[Release]:
         """The async twin of `end_session`."""
         return await self.cache.aend_session(session_id, tenant=tenant)
+
+    def health(self) -> Health:
+        """Say which targets and routes could take a call now. It changes no state."""
+        return drive(check_health(self._blocking, self._engine.store, self.routes))
+
+    async def ahealth(self) -> Health:
+        """The async twin of `health`."""
+        return await check_health(self._async, self._engine.store, self.routes)
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Call `listener` with each event, and return the function that stops it."""

@@ -258,9 +258,7 @@ class Call(Generic[R]):
         self._engine.bus.emit(event)
 
     def _prompt(self) -> str | None:
-        settings = self._engine.observability
-        if not settings.include_prompts or self._route.name not in (
-            settings.prompt_routes or [self._route.name]
-        ):
+        prompts = self._engine.prompts
+        if self._route.name not in prompts.routes:
             return None
-        return "\n".join(self._operation.texts())[: settings.prompt_max_chars]
+        return prompts.excerpt(self._operation.texts())

@@ -5,10 +5,11 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
-from llmrix_core.config.schema import Execution, Observability
+from llmrix_core.config.schema import Execution
 from llmrix_core.events import EventBus
 from llmrix_core.kvcache.session import Session
 from llmrix_core.kvcache.tracker import Tracker
+from llmrix_core.observability.prompts import PromptCapture
 from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Response, Runtime
 from llmrix_core.selection.filter import Needs
@@ -29,7 +30,7 @@ class Engine:
     tracker: Tracker
     bus: EventBus
     execution: Execution
-    observability: Observability
+    prompts: PromptCapture
 
 
 class Reader(Protocol[R_co]):
