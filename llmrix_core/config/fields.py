@@ -1,7 +1,9 @@
 """The kinds of value in a configuration, each read as leniently as is unambiguous."""
 
+import logging
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from datetime import timedelta
 from typing import Annotated, Any, TypeVar
 from urllib.parse import urlsplit
@@ -16,17 +18,24 @@ from pydantic import (
     StringConstraints,
     TypeAdapter,
     ValidationError,
+    ValidationInfo,
     WithJsonSchema,
     model_validator,
 )
 
-from llmrix_core.errors import unknown_name
+from llmrix_core.config.keys import respelt, shown
+from llmrix_core.config.limits import MAX_VALUES
 from llmrix_core.types.capabilities import kebab_case
+
+logger = logging.getLogger("llmrix")
 
 T = TypeVar("T")
 
-_DURATION = re.compile(r"([0-9]*\.?[0-9]+)\s*(ms|s|m|h|d|)", re.IGNORECASE)
-_SECONDS_IN = {"ms": 0.001, "": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
+# The validation context of a configuration that has the Java router's root.
+FROM_JAVA = "java"
+
+_DURATION = re.compile(r"([0-9]++\.?[0-9]*+|\.[0-9]+)\s*(ms|s|m|h|d|)", re.IGNORECASE)
+_SECONDS_IN = {"": 1, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]+")
 
 
@@ -40,43 +49,48 @@ class Section(BaseModel):
         extra="forbid",
         hide_input_in_errors=True,
         allow_inf_nan=False,
+        coerce_numbers_to_str=True,
         defer_build=True,
     )
 
     @model_validator(mode="before")
     @classmethod
     def _spell_keys_one_way(cls, data: Any) -> Any:
-        if not isinstance(data, Mapping):
-            return data
-        known = set(map(kebab_case, cls.model_fields))
-        spelt: dict[str, Any] = {}
-        for key, value in data.items():
-            name = kebab_case(str(key))
-            if name not in known:
-                raise ValueError(unknown_name("key", str(key), known))
-            if name in spelt:
-                raise ValueError(f"{name!r} is given twice")
-            spelt[name] = value
-        # A key with nothing after it means the same as no key.
-        return {name: value for name, value in spelt.items() if value is not None and value != ""}
+        return respelt(data, cls.key_names()) if isinstance(data, Mapping) else data
+
+    @classmethod
+    def key_names(cls) -> list[str]:
+        return [name.replace("_", "-") for name in cls.model_fields]
 
 
-def _seconds(value: Any) -> Any:
+def _seconds(value: Any, info: ValidationInfo) -> Any:
     if isinstance(value, timedelta):
         return value.total_seconds()
-    if not isinstance(value, str):
-        return value
-    if match := _DURATION.fullmatch(value.strip()):
-        return float(match[1]) * _SECONDS_IN[match[2].lower()]
-    try:
-        return TypeAdapter(timedelta).validate_python(value.strip().upper()).total_seconds()
-    except ValidationError:
-        raise ValueError(f"expected a duration such as 30s, 200ms or 2m, not {value!r}") from None
+    if isinstance(value, str) and (match := _DURATION.fullmatch(value.strip())):
+        value, unit = float(match[1]), match[2].lower()
+    elif isinstance(value, int | float) and not isinstance(value, bool):
+        unit = ""
+    else:
+        return _iso_seconds(str(value).strip().upper())
+    if value and not unit and info.context == FROM_JAVA:
+        logger.warning(
+            "%s has no unit and is read as seconds, where Spring reads milliseconds. Add s or ms",
+            kebab_case(info.field_name or ""),
+        )
+    return value / 1000 if unit == "ms" else value * _SECONDS_IN[unit]
+
+
+def _iso_seconds(text: str) -> float:
+    # pydantic would also take `1:30`, which could be minutes or hours.
+    if text.startswith("P"):
+        with suppress(ValidationError):
+            return TypeAdapter(timedelta).validate_python(text).total_seconds()
+    raise ValueError("expected a duration such as 30s, 200ms or 2m")
 
 
 def _as_list(value: Any) -> Any:
     if isinstance(value, str):
-        return [item.strip() for item in value.split(",") if item.strip()]
+        return [item.strip() for item in value.split(",", MAX_VALUES) if item.strip()]
     return [value] if isinstance(value, Mapping) else value
 
 
@@ -85,18 +99,21 @@ def _spelt(value: Any) -> Any:
 
 
 def _checked_url(url: str) -> str:
-    parts = urlsplit(url)
-    if "@" in url.partition("?")[0].removesuffix(parts.path):
+    if "@" in url.partition("://")[2].partition("/")[0]:
         raise ValueError("expected a URL without credentials; use api-key or headers for them")
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
-        raise ValueError("expected a URL that starts with http:// or https:// and names a host")
-    return url
+    # urlsplit's own errors quote the URL.
+    with suppress(ValueError):
+        parts = urlsplit(url)
+        is_one_word = url.isprintable() and " " not in url
+        if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and is_one_word:
+            return url
+    raise ValueError("expected a URL such as http://localhost:8000/v1")
 
 
 def check_header(name: str, value: str) -> None:
     """Refuse what would break out of a header. The value is never quoted: it may be a key."""
     if not _HEADER_NAME.fullmatch(name):
-        raise ValueError(f"{name!r} is not a valid header name")
+        raise ValueError(f"{shown(name)!r} is not a valid header name")
     if not (isinstance(value, str) and value.isascii() and value.isprintable()):
         raise ValueError(f"the value for {name!r} must be one line of ASCII text")
 
@@ -113,7 +130,7 @@ def _checked_headers(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
     return headers
 
 
-_DURATION_SCHEMA = WithJsonSchema({"type": ["string", "number"], "examples": ["30s", "200ms"]})
+_DURATION_SCHEMA = WithJsonSchema({"format": "duration"})
 
 Duration = Annotated[float, Field(gt=0), BeforeValidator(_seconds), _DURATION_SCHEMA]
 Delay = Annotated[float, Field(ge=0), BeforeValidator(_seconds), _DURATION_SCHEMA]

@@ -1,48 +1,51 @@
 """From plain data to a checked `Config`, with errors that name the key and the remedy."""
 
 import logging
-import os
-import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 from pydantic import TypeAdapter, ValidationError
-from pydantic_core import ErrorDetails
 
-from llmrix_core.config.fields import Section
+from llmrix_core.config.fields import FROM_JAVA, Section
+from llmrix_core.config.keys import JAVA_ROOT, has_java_root, respelt, value_at
+from llmrix_core.config.limits import Allowance
+from llmrix_core.config.mistakes import describe
 from llmrix_core.config.schema import Config, Integration, RouteSettings
-from llmrix_core.errors import ConfigurationError, unknown_name
-from llmrix_core.types.capabilities import kebab_case
+from llmrix_core.config.variables import Variables
+from llmrix_core.errors import ConfigurationError
 
 logger = logging.getLogger("llmrix")
 
 S = TypeVar("S", bound=Section)
 
-_JAVA_ROOT = ("llmrix", "model", "router")
-# A default may itself hold a variable.
-_VARIABLE = re.compile(r"\$\{([A-Za-z_][\w.-]*)(?::((?:[^${}]|\$(?!\{)|\$\{[^{}]*\})*))?\}")
-
 
 def load_config(data: Any) -> Config:
     """Check a configuration, with or without the Java router's root, and fill in its variables."""
-    if not isinstance(data, Mapping):
-        raise ConfigurationError("expected a mapping with the keys 'integrations' and 'routes'")
-    settings = _without_root(data)
-    if not _fails_fast(settings):
-        settings = _without_bad_entries(settings)
-    return validate(Config, _filled(settings, ""))
+    Allowance().spend_on(data)
+    from_java = has_java_root(data)
+    written = value_at(data, JAVA_ROOT) if from_java else data
+    if not isinstance(written, Mapping):
+        under = f" under {JAVA_ROOT}" if from_java else ""
+        raise ConfigurationError(f"expected the keys 'integrations' and 'routes'{under}")
+    settings = respelt({k: v for k, v in written.items() if k != "$schema"}, Config.key_names())
+    if isinstance(routes := settings.get("routes"), Mapping) and len(routes) == 1:
+        settings.setdefault("default-route", *routes)
+    variables = Variables(data)
+    if not _fails_fast(variables.fill(settings.get("fail-fast"), "fail-fast")):
+        settings |= _good_entries(settings, variables)
+    filled = variables.fill(settings, "")
+    return validate(Config, filled, context=FROM_JAVA if from_java else None)
 
 
-def validate(section: type[S], data: Any, where: str = "") -> S:
+def validate(section: type[S], data: Any, where: str = "", context: str | None = None) -> S:
     """Build one section of the schema, or raise with a line for each mistake."""
     try:
-        return section.model_validate(data)
+        return section.model_validate(data, context=context)
     except ValidationError as error:
         mistakes = error.errors(include_url=False)
-    # A list whose only item is bad is also reported as empty, which would mislead.
-    causes = [m for m in mistakes if m["type"] != "too_short" or not m["input"]]
-    raise ConfigurationError("\n".join(_describe(mistake, where) for mistake in causes))
+    # Raised out here, so that pydantic's error and the values in it are not chained.
+    raise ConfigurationError(describe(mistakes, where))
 
 
 @contextmanager
@@ -51,76 +54,29 @@ def skipped_if_bad(where: str, *, fail_fast: bool) -> Iterator[None]:
     try:
         yield
     except ConfigurationError as error:
-        message = error.message if error.message.startswith(where) else f"{where}.{error.message}"
+        lines = error.message.splitlines()
+        message = "\n".join(line if line.startswith(where) else f"{where}.{line}" for line in lines)
         if fail_fast:
             raise ConfigurationError(message) from None
-        logger.warning("Skipping %s", message)
+        logger.warning("Skipping %s", message, extra={"skipped": where})
 
 
-def _without_root(data: Mapping[Any, Any], root: tuple[str, ...] = _JAVA_ROOT) -> dict[Any, Any]:
-    for length in range(1, len(root) + 1):
-        inner = data.get(".".join(root[:length]))
-        if isinstance(inner, Mapping):
-            return _without_root(inner, root[length:])
-    return dict(data)
-
-
-def _fails_fast(settings: Mapping[Any, Any]) -> bool:
-    value = next((v for k, v in settings.items() if kebab_case(str(k)) == "fail-fast"), True)
+def _fails_fast(value: Any) -> bool:
     try:
-        return TypeAdapter(bool).validate_python(_filled(value, "fail-fast"))
+        return value is None or TypeAdapter(bool).validate_python(value)
     except ValidationError:
         return True  # The schema reports it.
 
 
-def _without_bad_entries(settings: Mapping[Any, Any]) -> dict[Any, Any]:
-    kept = dict(settings)
+def _good_entries(settings: Mapping[str, Any], variables: Variables) -> dict[str, Any]:
+    default = variables.fill(settings.get("default-route"), "default-route")
+    must_survive = f"routes.{default or Config.model_fields['default_route'].default}"
+    kept: dict[str, Any] = {}
     for key, section in (("integrations", Integration), ("routes", RouteSettings)):
         if isinstance(entries := settings.get(key), Mapping):
             kept[key] = {}
             for name, entry in entries.items():
                 where = f"{key}.{name}"
-                with skipped_if_bad(where, fail_fast=False):
-                    kept[key][name] = validate(section, _filled(entry, where), where)
+                with skipped_if_bad(where, fail_fast=where == must_survive):
+                    kept[key][name] = validate(section, variables.fill(entry, where), where)
     return kept
-
-
-def _filled(value: Any, where: str) -> Any:
-    if isinstance(value, Mapping):
-        return {k: _filled(v, f"{where}.{k}".lstrip(".")) for k, v in value.items()}
-    if isinstance(value, list | tuple):
-        return [_filled(item, f"{where}[{index}]") for index, item in enumerate(value)]
-    if not isinstance(value, str):
-        return value
-
-    def look_up(match: re.Match[str]) -> str:
-        name, default = match.groups()
-        if name in os.environ:
-            return os.environ[name]
-        if default is None:
-            raise ConfigurationError(
-                f"{where}: the environment variable {name} is not set. "
-                f"Set it, or give a default: ${{{name}:default}}"
-            )
-        return _VARIABLE.sub(look_up, default)
-
-    return _VARIABLE.sub(look_up, value)
-
-
-def _describe(mistake: ErrorDetails, where: str) -> str:
-    steps = (f"[{step}]" if isinstance(step, int) else f".{step}" for step in mistake["loc"])
-    path = f"{where}{''.join(steps)}".lstrip(".")
-    if mistake["type"] == "literal_error":
-        choices = re.findall(r"'([^']+)'", mistake["ctx"]["expected"])
-        problem = unknown_name("value", str(mistake["input"]), choices)
-    elif mistake["type"] == "missing":
-        problem = "is required"
-    elif mistake["type"] in ("model_type", "dict_type"):
-        problem = "expected a mapping of keys to values"
-    elif mistake["type"] in ("too_short", "tuple_type"):
-        problem = "expected at least one entry"
-    else:
-        problem = (
-            mistake["msg"].removeprefix("Value error, ").replace("Input should be", "expected")
-        )
-    return f"{path}: {problem}" if path else problem

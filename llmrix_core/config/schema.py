@@ -91,12 +91,18 @@ class Integration(Section):
     @field_validator("models")
     @classmethod
     def _refuse_duplicates(cls, models: tuple[Model, ...]) -> tuple[Model, ...]:
-        seen: set[str] = set()
-        for model in models:
-            if model.name in seen:
-                raise ValueError(f"{model.name!r} is listed twice")
-            seen.add(model.name)
+        first: dict[str, int] = {}
+        for index, model in enumerate(models):
+            if first.setdefault(model.name, index) != index:
+                raise ValueError(f"[{first[model.name]}] and [{index}] have the same name")
         return models
+
+    @field_validator("api_mode", mode="before")
+    @classmethod
+    def _refuse_responses(cls, mode: Any) -> Any:
+        if str(mode).strip().lower() == "responses":
+            raise ValueError("the Responses API is not supported yet; use chat-completions")
+        return mode
 
 
 class ModelReference(Section):
@@ -112,7 +118,7 @@ class ModelReference(Section):
             return data
         integration, slash, model = data.partition("/")
         if not slash:
-            raise ValueError(f"expected integration/model, not {data!r}")
+            raise ValueError("expected integration/model, such as gpu/qwen3")
         return {"integration": integration, "model": model}
 
     @property
@@ -162,7 +168,11 @@ class LocalState(Section):
 
 
 class RedisState(Section):
-    """The Redis that several processes share."""
+    """The Redis that several processes share. On a cluster, `uri` names any node.
+
+    `lease-ttl` is how long a dead process keeps its calls' places. `quota-window` is the length
+    of the "minute" in every limit.
+    """
 
     uri: SecretStr | None = None
     key_prefix: Text = "llmrix:model:router"

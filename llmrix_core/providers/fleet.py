@@ -1,12 +1,17 @@
 """Makes a configuration's integrations into targets."""
 
+import logging
 import weakref
 from collections.abc import Iterable, Mapping
+from typing import Annotated
+
+from pydantic import Field
 
 from llmrix_core.config.fields import Count, Section
+from llmrix_core.config.keys import unknown_value
 from llmrix_core.config.loading import skipped_if_bad, validate
 from llmrix_core.config.schema import Config, Integration, Model
-from llmrix_core.errors import ConfigurationError, unknown_name
+from llmrix_core.errors import ConfigurationError
 from llmrix_core.local import LocalEngine
 from llmrix_core.providers.auth import KEY_HEADERS, Authenticator
 from llmrix_core.providers.catalog import BUILT_IN, provider_key
@@ -16,10 +21,12 @@ from llmrix_core.providers.target import Target
 from llmrix_core.runtime.network import tls_context
 from llmrix_core.types.capabilities import kebab_case
 
+logger = logging.getLogger("llmrix")
+
 
 class _LocalOptions(Section):
-    replicas: Count = 1
-    max_cache_bytes: Count = 512 * 2**20
+    replicas: Annotated[Count, Field(le=64)] = 1
+    max_cache_bytes: Annotated[int, Field(ge=0)] = 512 * 2**20
 
 
 class Fleet:
@@ -53,10 +60,16 @@ class Fleet:
         if provider is None:
             known = (provider.name for provider in self._providers.values())
             raise ConfigurationError(
-                f"provider: {unknown_name('provider', integration.provider, known)}"
+                f"provider: {unknown_value('provider', integration.provider, known)}"
             )
         for index, model in enumerate(integration.models):
             _check_capabilities(index, model, provider)
+        if provider.name != "openrouter" and (integration.site_url or integration.app_name):
+            logger.warning(
+                "integrations.%s: site-url and app-name are for openrouter only, and are not sent",
+                name,
+            )
+            integration = integration.model_copy(update={"site_url": None, "app_name": None})
         servers = self._servers_of(integration, provider)
         numbers = range(1, len(servers) + 1) if len(servers) > 1 else [None]
         return [
@@ -69,7 +82,7 @@ class Fleet:
         authenticator = self._authenticators.get(integration.authenticator)
         if authenticator is None and integration.authenticator not in KEY_HEADERS:
             known = KEY_HEADERS.keys() | self._authenticators.keys()
-            problem = unknown_name("authenticator", integration.authenticator, known)
+            problem = unknown_value("authenticator", integration.authenticator, known)
             raise ConfigurationError(f"authenticator: {problem}")
         if integration.ca_file:
             tls_context(integration.ca_file)

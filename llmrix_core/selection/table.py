@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator, Mapping
 
+from llmrix_core.config.keys import unknown_value
 from llmrix_core.config.loading import skipped_if_bad
 from llmrix_core.config.schema import Config, RouteSettings
 from llmrix_core.errors import ConfigurationError, InvalidRequestError, unknown_name
@@ -24,15 +25,15 @@ class RouteTable(Mapping[str, Route]):
         for target in targets.values():
             self._replicas.setdefault(target.name, []).append(target)
         self._routes: dict[str, Route] = {}
-        for name, settings in config.routes.items():
-            with skipped_if_bad(f"routes.{name}", fail_fast=config.fail_fast):
-                self._routes[name] = self._build(name, settings, config.fail_fast)
-
         default = config.default_route
-        if len(config.routes) == 1 and "default_route" not in config.model_fields_set:
-            (default,) = config.routes
-        if default not in self._routes:
-            raise ConfigurationError(f"default-route: {unknown_name('route', default, self)}")
+        if default not in config.routes:
+            problem = unknown_value("route", default, config.routes)
+            if "default_route" not in config.model_fields_set:
+                problem = f"is required, as no route is named {default!r}"
+            raise ConfigurationError(f"default-route: {problem}")
+        for name, settings in config.routes.items():
+            with skipped_if_bad(f"routes.{name}", fail_fast=config.fail_fast or name == default):
+                self._routes[name] = self._build(name, settings, config.fail_fast)
         self._default = self._routes[default]
         self._defaults: dict[str, Route] = {}
 
@@ -58,16 +59,16 @@ class RouteTable(Mapping[str, Route]):
 
     def _build(self, name: str, settings: RouteSettings, fail_fast: bool) -> Route:
         if (strategy := self._strategies.get(settings.strategy)) is None:
-            problem = unknown_name("strategy", settings.strategy, self._strategies)
+            problem = unknown_value("strategy", settings.strategy, self._strategies)
             raise ConfigurationError(f"strategy: {problem}")
         pool: dict[str, list[Target]] = {}
         for index, reference in enumerate(settings.models):
             # Without fail-fast, a route outlives an integration that was skipped.
             with skipped_if_bad(f"routes.{name}.models[{index}]", fail_fast=fail_fast):
                 if reference.name in pool:
-                    problem = f"{reference.name!r} is listed twice"
+                    problem = "is listed twice"
                 elif reference.name not in self._replicas:
-                    problem = unknown_name("model", reference.name, self._replicas)
+                    problem = unknown_value("model", reference.name, self._replicas)
                 else:
                     pool[reference.name] = self._replicas[reference.name]
                     continue
