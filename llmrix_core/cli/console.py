@@ -25,7 +25,8 @@ def plain_errors() -> Iterator[None]:
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name or a server's words cannot drive a terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    text = "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+    return text.encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
 def say(text: str, style: str | None = None) -> None:
