@@ -34,7 +34,9 @@ from llmrix_core.errors import (
     StateUnavailableError,
     UnsupportedRequestError,
 )
-from llmrix_core.kvcache.manager import Binding, KVCacheManager
+from llmrix_core.kvcache.foreign import Binding
+from llmrix_core.kvcache.manager import KVCacheManager
+from llmrix_core.kvcache.tracker import Turn
 from llmrix_core.local import DEFAULT_CHAT_MODEL, LocalEngine
 from llmrix_core.observability.health import Health
 from llmrix_core.observability.metrics import Metrics
@@ -112,6 +114,7 @@ __all__ = [
     "Target",
     "ToolCall",
     "ToolCallDelta",
+    "Turn",
     "UnsupportedRequestError",
     "Usage",
     "as_router",

@@ -17,7 +17,7 @@ from llmrix_core.engine.placement import Explanation, explain
 from llmrix_core.engine.stream import AsyncChatStream, ChatStream
 from llmrix_core.errors import ConfigurationError
 from llmrix_core.events import EventBus, Listener
-from llmrix_core.kvcache.manager import KVCacheManager
+from llmrix_core.kvcache.foreign import RouterCacheManager
 from llmrix_core.kvcache.releasers import TargetReleaser
 from llmrix_core.kvcache.session import session_of
 from llmrix_core.kvcache.tracker import Tracker
@@ -35,6 +35,7 @@ from llmrix_core.runtime.blocking import BlockingRuntime
 from llmrix_core.selection.strategies.base import Strategy
 from llmrix_core.selection.table import RouteTable
 from llmrix_core.state import open_store
+from llmrix_core.state.memory import MemoryStore
 from llmrix_core.types.hints import Lane
 from llmrix_core.types.messages import Messages, Tools
 from llmrix_core.types.releases import Release
@@ -94,15 +95,9 @@ class Router:
         tracer_provider = extensions.get("tracer_provider")
         self._tallies = observe(bus, self.targets, config.observability, tracer_provider)
         self.metrics = Metrics(self._tallies, self.routes, store, config.observability)
-        self.cache = KVCacheManager._of_router(
-            tracker,
-            self._releaser,
-            bus,
-            (self._blocking, self._async),
-            config.state,
-            config.execution.release_timeout,
-            self.targets,
-        )
+        untagged = Tracker(MemoryStore(config.state, ()), self._releaser, bus, config.state)
+        runtimes, timeout = (self._blocking, self._async), config.execution.release_timeout
+        self.cache = RouterCacheManager(tracker, untagged, bus, runtimes, timeout, self.targets)
 
     @classmethod
     def from_dict(cls, config: Mapping[str, Any], **extensions: Unpack[Extensions]) -> Self:
@@ -256,6 +251,7 @@ class Router:
     async def aclose(self) -> None:
         """The async twin of `close`."""
         await self._async.aclose()
+        await self._engine.store.aclose()
         self.close()
 
     def __enter__(self) -> Self:
@@ -307,10 +303,8 @@ class Router:
     def _chat(
         self, runtime: Runtime, messages: str | Messages, streams: bool, /, **options: Any
     ) -> tuple[Call[ChatReply], Chat]:
-        chat, (route, hints, execution, headers, _) = self._chat_operation(
-            messages, streams, **options
-        )
-        return Call(self._engine, runtime, route, chat, hints, execution, headers), chat
+        chat, read = self._chat_operation(messages, streams, **options)
+        return Call(self._engine, runtime, chat, read), chat
 
     async def _explain(
         self, runtime: Runtime, messages: str | Messages, streams: bool, options: Mapping[str, Any]

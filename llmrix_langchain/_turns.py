@@ -1,19 +1,16 @@
 """Feeds a router's cache manager from the callbacks of another library's model."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 from uuid import UUID
 
 from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import BaseMessage
 from langchain_core.outputs import ChatGeneration, LLMResult
 
-from llmrix_core import Binding, Router
+from llmrix_core import Binding, Router, Turn
 from llmrix_langchain._messages import to_wire
 from llmrix_langchain._origin import Origin
-
-if TYPE_CHECKING:
-    from llmrix_core.kvcache.tracker import Turn
 
 # A run that is abandoned may never report its end.
 _MAX_OPEN_TURNS = 4096

@@ -23,8 +23,7 @@ from llama_index.core.llms.llm import LLM, ToolSelection
 from llama_index.core.tools.types import BaseTool
 from pydantic import Field, InstanceOf
 
-from llmrix_core import Binding, ConfigurationError, Router, UnsupportedRequestError
-from llmrix_core.kvcache.tracker import Turn
+from llmrix_core import Binding, ConfigurationError, Router, Turn, UnsupportedRequestError
 from llmrix_llamaindex._messages import reply_of, to_wire
 from llmrix_llamaindex._session import COMPLETIONS
 

@@ -9,8 +9,14 @@ from llama_index.core.callbacks.base_handler import BaseCallbackHandler
 from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import LLM
 
-from llmrix_core import InferenceAffinityModel, InvalidRequestError, Release, Router, as_router
-from llmrix_core.kvcache.tracker import Turn
+from llmrix_core import (
+    InferenceAffinityModel,
+    InvalidRequestError,
+    Release,
+    Router,
+    Turn,
+    as_router,
+)
 from llmrix_llamaindex._bound import TaggedBody, bind
 from llmrix_llamaindex._messages import reply_of, to_wire
 from llmrix_llamaindex._session import scoped_session

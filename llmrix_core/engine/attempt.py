@@ -15,7 +15,7 @@ from llmrix_core.errors import (
 )
 from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Response, Runtime
-from llmrix_core.state.contract import Verdict
+from llmrix_core.state.contract import Seat, Verdict
 from llmrix_core.wire import failures
 
 _MAX_ERROR_BYTES = 2**20
@@ -24,15 +24,15 @@ _WAIT_FOR_ERROR_BODY = 2.0
 
 
 class Attempt(Generic[R]):
-    """Attributes:
-    latency: The time to the first output. `None` until there is some.
-    expired: The setting whose deadline passed, if one did.
+    """`latency` is the time to the first output, once there is some. `expired` names the setting
+    whose deadline passed, if one did.
     """
 
     def __init__(
         self,
         operation: Operation[R],
         target: Target,
+        seat: Seat,
         verdict: Verdict,
         lease: str,
         number: int,
@@ -40,6 +40,7 @@ class Attempt(Generic[R]):
         call_deadline: float,
     ) -> None:
         self.target, self.verdict, self.lease, self.number = target, verdict, lease, number
+        self.seat = seat
         self.started = monotonic()
         self.latency: float | None = None
         self.expired: str | None = None

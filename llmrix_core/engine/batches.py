@@ -60,10 +60,9 @@ async def run_all(
     after_first: Callable[[R], None] | None = None,
 ) -> list[R]:
     """The calls share the deadline and the budget. With `after_first`, the first one runs alone."""
-    route, hints, execution, headers, _ = options
     if len(operations) <= 1:
-        calls = [Call(engine, runtime, route, op, hints, execution, headers) for op in operations]
-        return [await call.run() for call in calls]
+        return [await Call(engine, runtime, operation, options).run() for operation in operations]
+    hints, execution = options.hints, options.execution
     deadline = monotonic() + execution.timeout
     total_tokens = sum(operation.needs.input_tokens for operation in operations)
     request_id = hints.attributes.get("request_id") or os.urandom(16).hex()
@@ -77,10 +76,8 @@ async def run_all(
         )
         # Being refused halfway would throw away the batches that are already paid for.
         changes = {"timeout": max(deadline - monotonic(), 0.001), "wait_for_quota": True}
-        own_execution = execution.model_copy(update=changes)
-        return await Call(
-            engine, runtime, route, operation, own_hints, own_execution, headers
-        ).run()
+        own = options._replace(hints=own_hints, execution=execution.model_copy(update=changes))
+        return await Call(engine, runtime, operation, own).run()
 
     jobs = [partial(run, number, operation) for number, operation in enumerate(operations, 1)]
     if after_first is None:

@@ -5,14 +5,14 @@ from collections.abc import Mapping
 from time import monotonic
 
 from llmrix_core import errors
-from llmrix_core.config.schema import Execution
 from llmrix_core.engine.operation import Engine
+from llmrix_core.engine.options import Options
 from llmrix_core.engine.policy import Next, next_step
 from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Runtime
 from llmrix_core.selection.filter import Needs
 from llmrix_core.selection.route import Ranking
-from llmrix_core.state.contract import Admission, Refusal, Verdict
+from llmrix_core.state.contract import Admission, Refusal, Seat, Verdict
 
 _LONGEST_BACKOFF = 8.0
 # Past this, the caller is told when to come back, unless it chose to wait.
@@ -26,20 +26,19 @@ class Failover:
         self,
         engine: Engine,
         runtime: Runtime,
-        execution: Execution,
+        options: Options,
         deadline: float,
         needs: Needs,
         ranking: Ranking,
         admission: Admission,
-        budget: float | None,
     ) -> None:
-        self._engine, self._runtime, self._execution = engine, runtime, execution
-        self._deadline, self._needs, self._budget = deadline, needs, budget
+        self._engine, self._runtime, self._execution = engine, runtime, options.execution
+        self._deadline, self._needs, self._budget = deadline, needs, options.hints.max_cost_usd
         self._ranking, self._admission = ranking, admission
         self.tries: dict[str, int] = {}
         self.last_error: errors.LLMRixError | None = None
 
-    async def admit(self, lease: str) -> Verdict:
+    async def admit(self, lease: str) -> tuple[Seat, Verdict]:
         """Reserve the best seat that is left, or raise the call's final error."""
         admission, store = self._admission, self._engine.store
         admission.lease, admission.last_resort = lease, False
@@ -49,7 +48,7 @@ class Failover:
             if verdict.seat is not None:
                 self.tries[verdict.seat.id] = self.tries.get(verdict.seat.id, 0) + 1
                 admission.quotas = ()  # A call is charged to its route once.
-                return verdict
+                return verdict.seat, verdict
             if turn_to_last_resort(admission, verdict):
                 continue
             await self._wait_or_raise(verdict)

@@ -53,7 +53,7 @@ class Stale:
 class Releaser(Protocol):
     """`release` never raises for a server's fault, and returns by its deadline."""
 
-    def keeps_windows(self, target: str) -> bool: ...
+    def needs_window(self, target: str, owner: str) -> bool: ...
 
     def scope(self, stale: Stale) -> object:
         """Equal for the chains of an ended session that one call releases together."""
@@ -68,13 +68,14 @@ class TargetReleaser:
         self._targets = targets
         self._paused_until: dict[str, float] = {}
 
-    def keeps_windows(self, target: str) -> bool:
-        return target in self._targets and self._targets[target].provider.dialect.keeps_windows
+    def needs_window(self, target: str, owner: str) -> bool:
+        return bool(owner) and self._targets[target].provider.dialect.keeps_windows
 
     def scope(self, stale: Stale) -> object:
         call = self._call_for(stale)
-        whole = isinstance(call, ReleaseCall) and not call.with_window
-        return stale.chain.target, encode(call.body) if whole else stale.chain.id  # type: ignore[union-attr]
+        if isinstance(call, ReleaseCall) and not call.with_window:
+            return stale.chain.target, encode(call.body)
+        return stale.chain.id
 
     async def release(self, runtime: Runtime, stale: Stale, deadline: float) -> Result:
         call = self._call_for(stale)
@@ -177,7 +178,7 @@ class ModelReleaser:
     def __init__(self, model: SupportsRelease) -> None:
         self._model = model
 
-    def keeps_windows(self, target: str) -> bool:
+    def needs_window(self, target: str, owner: str) -> bool:
         return True
 
     def scope(self, stale: Stale) -> object:

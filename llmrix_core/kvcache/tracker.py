@@ -85,7 +85,7 @@ class Tracker:
     def finish(self, turn: Turn, reply: Mapping[str, Any] | None) -> SessionUpdate:
         """What the store should remember, now that the server has accepted the window."""
         window = turn.window
-        if turn.owner and self._releaser.keeps_windows(turn.target):
+        if self._releaser.needs_window(turn.target, turn.owner):
             sent = SentWindow(turn.model, window.messages_json, window.tools_json)
             hashes = window.hashes + window.tool_hashes
             size = len(hashes) + len(sent.messages_json) + len(sent.tools_json or b"")
@@ -107,6 +107,9 @@ class Tracker:
             used_at=time.time(),
         )
         return SessionUpdate(turn.session.key, chain=chain, dropped_chains=turn.dropped)
+
+    async def remember(self, runtime: Runtime, turn: Turn, reply: Mapping[str, Any] | None) -> None:
+        await self.store.remember(runtime, self.finish(turn, reply))
 
     async def end(self, runtime: Runtime, session: Session, timeout: float) -> list[Release]:
         chains = await self.store.forget(runtime, session.key)

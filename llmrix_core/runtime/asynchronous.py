@@ -20,10 +20,13 @@ class AsyncRuntime:
         self._http_client = http_client
         self._transport: AiohttpTransport | AsyncHttpxTransport | None = None
 
-    async def open(self, request: Request, deadline: float) -> Response:
+    def load(self) -> "AiohttpTransport | AsyncHttpxTransport":
         if self._transport is None:
             self._transport = self._make_transport()
-        return await self._transport.open(request, deadline)
+        return self._transport
+
+    async def open(self, request: Request, deadline: float) -> Response:
+        return await self.load().open(request, deadline)
 
     async def sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)

@@ -43,6 +43,9 @@ class Response(Protocol):
 class Runtime(Protocol):
     blocking: bool
 
+    def load(self) -> object:
+        """Import the HTTP library, if this is the first call: no target should pay for that."""
+
     async def open(self, request: Request, deadline: float) -> Response:
         """Send a request and wait for the reply's headers."""
 

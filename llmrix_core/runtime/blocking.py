@@ -21,10 +21,13 @@ class BlockingRuntime:
         self._http_client = http_client
         self._transport: Urllib3Transport | HttpxTransport | None = None
 
-    async def open(self, request: Request, deadline: float) -> Response:
+    def load(self) -> "Urllib3Transport | HttpxTransport":
         if self._transport is None:
             self._transport = self._make_transport()
-        return self._transport.open(request, deadline)
+        return self._transport
+
+    async def open(self, request: Request, deadline: float) -> Response:
+        return self.load().open(request, deadline)
 
     async def sleep(self, seconds: float) -> None:
         time.sleep(seconds)  # noqa: ASYNC251
