@@ -21,7 +21,8 @@ _OVERFLOW = re.compile(
 )
 _UNSUPPORTED = re.compile(
     r"enable-auto-tool-choice|tool-call-parser|--jinja|is not a multimodal model"
-    r"|does not support (this )?(tool|image|thinking)|response_format type is unavailable",
+    r"|does not support (this )?(tool|image|thinking)"
+    r"|response_format type is unavailable|input is not supported",
     re.IGNORECASE,
 )
 _BY_CODE: dict[str, type[errors.LLMRixError]] = {

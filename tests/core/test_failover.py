@@ -165,6 +165,12 @@ def test_an_overflow_goes_only_to_targets_that_may_be_larger(make_router, upstre
     assert router.explain("Hi").excluded == {}
 
 
+def test_a_missing_feature_is_no_failure_whatever_its_status(make_router, upstreams):
+    router, (a, *_) = three(make_router, upstreams, execution={"failure-threshold": 1})
+    a.script(failure(500, "image input is not supported - hint: provide the mmproj"))
+    assert [router.chat("Hi").target for _ in range(2)] == ["b/m", "a/m"]
+
+
 def test_a_target_cools_down_at_the_threshold(make_router, upstreams, ask):
     router, (a, *_) = three(make_router, upstreams, execution={"max-retries": 0})
     a.script(failure(500), failure(500), answer("OK")).always(failure(500))
@@ -279,7 +285,7 @@ def test_failed_attempts_spend_the_budget(make_router, upstreams, ask):
 
 
 def test_errors_and_logs_hold_neither_key_nor_prompt(make_router, upstream, ask, caplog):
-    key, prompt = "sk-live-0123456789abcdef", 'My card number is\n4242 4242 4242 4242, "Ada"'
+    key, prompt = "sk-live-0123456789abcdef", 'My card number is\nWXYZ WXYZ WXYZ WXYZ, "Ada"'
 
     def echo(exchange):
         sent = exchange.received
@@ -292,12 +298,12 @@ def test_errors_and_logs_hold_neither_key_nor_prompt(make_router, upstream, ask,
     with pytest.raises(llmrix.ModelUnavailableError) as caught:
         ask(
             router,
-            [{"role": "system", "content": "pin 9911"}, {"role": "user", "content": prompt}],
+            [{"role": "system", "content": "pin QRST"}, {"role": "user", "content": prompt}],
             tools=[tool("f")],
         )
 
     error = caught.value
     shown = f"{error} {error!r} {vars(error)} {caplog.text} {router.config!r}"
     assert "Validation failed" in str(error)
-    for secret in ("sk-li", "cdef)", "4242", "card", "Ada", "9911"):
-        assert secret not in shown.replace(error.request_id, "").replace(upstream.root, "")
+    for secret in ("sk-li", "cdef)", "WXYZ", "card", "Ada", "QRST"):
+        assert secret not in shown
