@@ -37,6 +37,7 @@ from llmrix_core.errors import (
 from llmrix_core.kvcache.foreign import Binding
 from llmrix_core.kvcache.manager import KVCacheManager
 from llmrix_core.kvcache.tracker import Turn
+from llmrix_core.kvcache.trimming import estimate_tokens, kept_in_steps, trim_in_steps
 from llmrix_core.local import DEFAULT_CHAT_MODEL, LocalEngine
 from llmrix_core.observability.health import Health
 from llmrix_core.observability.metrics import Metrics
@@ -118,5 +119,8 @@ __all__ = [
     "UnsupportedRequestError",
     "Usage",
     "as_router",
+    "estimate_tokens",
     "events",
+    "kept_in_steps",
+    "trim_in_steps",
 ]

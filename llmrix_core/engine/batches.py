@@ -12,7 +12,7 @@ from llmrix_core.engine.options import Options
 from llmrix_core.errors import InvalidRequestError
 from llmrix_core.runtime.base import Runtime
 from llmrix_core.types.replies import Reply, Usage
-from llmrix_core.wire.prompt import estimate_tokens
+from llmrix_core.wire.prompt import tokens_in
 
 _AT_ONCE = 4
 
@@ -26,7 +26,7 @@ def checked_texts(name: str, texts: str | Iterable[str]) -> list[str]:
 
 
 def tokens_of(texts: Iterable[str]) -> list[int]:
-    return [max(1, estimate_tokens(len(text))) for text in texts]
+    return [max(1, tokens_in(len(text))) for text in texts]
 
 
 def split(

@@ -11,7 +11,7 @@ from llmrix_core.errors import IncompleteStreamError, LLMRixError, ModelConnecti
 from llmrix_core.runtime.base import Response, read_body, too_large
 from llmrix_core.types.replies import ChatChunk, ChatReply, ToolCallDelta
 from llmrix_core.wire.chat import ReplyAssembler, decode_chat
-from llmrix_core.wire.prompt import estimate_tokens
+from llmrix_core.wire.prompt import tokens_in
 from llmrix_core.wire.sse import EventDecoder
 
 # Once the answer is whole, these bound the wait for its usage and for the end of the body.
@@ -115,4 +115,4 @@ def _as_chunk(reply: ChatReply) -> ChatChunk:
 
 def _estimate(reply: ChatReply) -> int:
     arguments = sum(len(call["function"]["arguments"]) for call in reply.tool_calls)
-    return estimate_tokens(len(reply.text) + len(reply.reasoning) + arguments)
+    return tokens_in(len(reply.text) + len(reply.reasoning) + arguments)

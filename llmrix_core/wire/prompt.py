@@ -22,7 +22,7 @@ _MODALITY_OF_PART = {
 }
 
 
-def estimate_tokens(characters: int) -> int:
+def tokens_in(characters: int) -> int:
     return -(-characters // CHARS_PER_TOKEN)
 
 
@@ -78,7 +78,7 @@ def read_prompt(messages: str | Messages, tools: Tools | None = None) -> Prompt:
                 f"messages[{index}] must be a dict with a 'role', and a 'content' that is "
                 "a string or a list of parts such as {'type': 'text', 'text': ...}"
             ) from None
-    tokens = max(1, estimate_tokens(characters) + media * TOKENS_PER_MEDIA_PART)
+    tokens = max(1, tokens_in(characters) + media * TOKENS_PER_MEDIA_PART)
     # Copies, so that a caller who appends to its history mid-stream does not change the call.
     return Prompt(
         list(messages), list(tools or ()), encoded_tools, tokens, modalities, has_reasoning
