@@ -135,6 +135,7 @@ class Verdict:
         refusals: By target id, for each seat that was passed over.
         over_quota: The route or tenant meter that refused. Then no seat was looked at.
         pinned: The id that the pin held.
+        chains: The session's, in no particular order.
         probe: The seat had not yet recovered from a cooldown.
         charged_in: The slice that the estimate was charged to.
     """
@@ -157,7 +158,10 @@ class Penalty(NamedTuple):
 
 
 class Correction(NamedTuple):
-    """Real tokens less the estimate. A surplus is charged now; a refund goes to its own slice."""
+    """Real tokens less the estimate. A surplus is charged now; a refund goes to its own slice.
+
+    A target's own meter can only be that of the settlement's seat.
+    """
 
     meters: Sequence[Meter]
     charged_in: int
@@ -211,5 +215,8 @@ class Store(Protocol):
 
     async def forget(self, runtime: Runtime, session: str) -> Sequence[Chain]:
         """Drop a session's pins and chains, and return the chains."""
+
+    async def aclose(self) -> None:
+        """Finish the running loop's writes and close its connections. `close` does the rest."""
 
     def close(self) -> None: ...

@@ -75,7 +75,7 @@ class MemoryStore:
         with self._lock:
             health = self._health[seat.id]
             if health.rest_until <= monotonic():
-                health.cooldown_until, health.failures = 0.0, 0
+                health.cooldown_until, health.failures, health.probe = 0.0, 0, None
 
     async def settle(self, runtime: Runtime, settlement: Settlement) -> bool:
         with self._lock:
@@ -105,6 +105,9 @@ class MemoryStore:
     async def forget(self, runtime: Runtime, session: str) -> Sequence[Chain]:
         with self._lock:
             return _chains_of(self._sessions.pop(session))
+
+    async def aclose(self) -> None:
+        """No write is ever left under way."""
 
     def close(self) -> None:
         """There is nothing to let go of."""
