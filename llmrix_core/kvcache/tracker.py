@@ -6,6 +6,7 @@ Invariants:
 - A release never raises, and never takes longer than its timeout.
 """
 
+import logging
 import os
 import threading
 import time
@@ -17,6 +18,7 @@ from typing import Any
 from xxhash import xxh3_64_hexdigest
 
 from llmrix_core.config.schema import State
+from llmrix_core.errors import StateUnavailableError
 from llmrix_core.events import CacheReleased, EventBus
 from llmrix_core.kvcache.chains import find_chain, to_drop
 from llmrix_core.kvcache.diff import Cut, find_cut
@@ -29,6 +31,8 @@ from llmrix_core.state.contract import Chain, SessionUpdate, Store
 from llmrix_core.types.hints import Lane
 from llmrix_core.types.messages import text_of
 from llmrix_core.types.releases import Release
+
+logger = logging.getLogger("llmrix")
 
 # A reply this long is not expected to turn up in another conversation by chance.
 _DISTINCTIVE_CHARS = 40
@@ -109,7 +113,11 @@ class Tracker:
         return SessionUpdate(turn.session.key, chain=chain, dropped_chains=turn.dropped)
 
     async def remember(self, runtime: Runtime, turn: Turn, reply: Mapping[str, Any] | None) -> None:
-        await self.store.remember(runtime, self.finish(turn, reply))
+        try:
+            await self.store.remember(runtime, self.finish(turn, reply))
+        except StateUnavailableError as error:
+            # The answer may be in already, and a missed release costs far less than losing it.
+            logger.warning("A turn was not recorded: %s", error)
 
     async def end(self, runtime: Runtime, session: Session, timeout: float) -> list[Release]:
         chains = await self.store.forget(runtime, session.key)
