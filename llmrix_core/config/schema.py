@@ -168,11 +168,7 @@ class LocalState(Section):
 
 
 class RedisState(Section):
-    """The Redis that several processes share. On a cluster, `uri` names any node.
-
-    `lease-ttl` is how long a dead process keeps its calls' places. `quota-window` is the length
-    of the "minute" in every limit.
-    """
+    """The Redis that several processes share."""
 
     uri: SecretStr | None = None
     key_prefix: Text = "llmrix:model:router"

@@ -1,0 +1,2 @@
+write_session(call.update)
+return {}
