@@ -188,7 +188,7 @@ class _Line:
         if connection.is_connected and await self._was_closed():
             await self._hang_up()
         if not connection.is_connected:
-            await connection.connect()
+            await connection.connect()  # type: ignore[no-untyped-call]
             self._transport = connection._writer.transport if connection._writer else None
         await connection.send_packed_command(connection.pack_commands(c for c, _ in batch))
         for _, reply in batch:
