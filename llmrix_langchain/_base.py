@@ -2,23 +2,26 @@
 
 LangChain gives `_stream` neither the config nor a run manager, and gives `_generate` no
 `configurable`. So each entry point reads the config itself and passes it down as a keyword, which
-is kept out of traces and of the response cache's key.
+a subclass keeps out of traces and of the response cache's key.
 """
 
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Set
 from contextlib import aclosing
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
+from langchain_core.callbacks import AsyncCallbackManagerForLLMRun, CallbackManagerForLLMRun
 from langchain_core.language_models import BaseChatModel, LanguageModelInput
 from langchain_core.messages import AIMessage, AIMessageChunk
 from langchain_core.runnables import RunnableConfig
 
-from llmrix_langchain._origin import origin_of
+from llmrix_langchain._origin import Origin, origin_of
 
 ORIGIN = "_llmrix_origin"
 
-_NOT_TRACED = frozenset({ORIGIN, "extra_headers"})
-_NOT_IN_CACHE_KEY = frozenset({ORIGIN, "session_id", "chain"})
+NOT_TRACED = frozenset({ORIGIN, "extra_headers"})
+NOT_IN_CACHE_KEY = frozenset({ORIGIN, "session_id", "chain", "timeout", "execution"})
+
+RunManager: TypeAlias = CallbackManagerForLLMRun | AsyncCallbackManagerForLLMRun | None
 
 
 class OriginAwareChatModel(BaseChatModel):
@@ -72,17 +75,15 @@ class OriginAwareChatModel(BaseChatModel):
         """The async twin of `stream_events`."""
         return super().astream_events(input, config, **_for_events(config, kwargs))
 
-    def _get_invocation_params(
-        self, stop: list[str] | None = None, **kwargs: Any
-    ) -> dict[str, Any]:
-        traced = {name: value for name, value in kwargs.items() if name not in _NOT_TRACED}
-        return {**self._identifying_params, "_type": self._llm_type, "stop": stop, **traced}
 
-    def _get_llm_string(self, stop: list[str] | None = None, **kwargs: Any) -> str:
-        keyed = {name: value for name, value in kwargs.items() if name not in _NOT_IN_CACHE_KEY}
-        if tenant := (kwargs.get(ORIGIN) or origin_of()).tenant:
-            keyed["tenant"] = tenant
-        return super()._get_llm_string(stop, **keyed)
+def origin_in(kwargs: dict[str, Any], run_manager: RunManager) -> Origin:
+    """Take the call's origin out of a hook's keywords."""
+    # `generate` has no config, and comes by none of the entry points that read one.
+    return kwargs.pop(ORIGIN, None) or origin_of(None, getattr(run_manager, "metadata", None))
+
+
+def without(kwargs: dict[str, Any], names: Set[str]) -> dict[str, Any]:
+    return {name: value for name, value in kwargs.items() if name not in names}
 
 
 def _for_events(config: RunnableConfig | None, kwargs: dict[str, Any]) -> dict[str, Any]:

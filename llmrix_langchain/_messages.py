@@ -17,17 +17,11 @@ from langchain_core.messages import (
     HumanMessage,
     SystemMessage,
     ToolMessage,
-    convert_to_openai_data_block,
-    is_data_content_block,
 )
 
 from llmrix_core import InvalidRequestError
+from llmrix_langchain._content import to_parts
 
-# These blocks travel in the message's other fields.
-_NOT_CONTENT = frozenset(
-    {"reasoning", "thinking", "tool_call", "tool_call_chunk", "invalid_tool_call", "tool_use"}
-)
-_CACHE_MARKS = ("cache_control", "prompt_cache_breakpoint")
 _encode_arguments = json.JSONEncoder(ensure_ascii=False).encode
 
 
@@ -39,13 +33,14 @@ def to_wire(messages: Sequence[BaseMessage], *, reasoning: bool = True) -> list[
             # `isinstance` is slow on pydantic's classes, so the usual ones go by exact type.
             convert = _CONVERTERS.get(type(message)) or _converter_for(message)
             content = message.content
-            sent = convert(message, content if type(content) is str else _parts(content))
+            sent = convert(message, content if type(content) is str else to_parts(content))
             if reasoning and convert is _assistant:
                 _add_reasoning(sent, message)
-            if message.name and convert is not _tool:
-                sent["name"] = message.name
+            name = message.name or message.additional_kwargs.get("name")
+            if name and convert is not _tool:
+                sent["name"] = name
             wire.append(sent)
-    except (KeyError, TypeError, ValueError):
+    except (AttributeError, KeyError, TypeError, ValueError):
         # The cause would quote the message.
         raise InvalidRequestError(
             f"messages[{len(wire)}] has no form in OpenAI's chat format: "
@@ -77,11 +72,17 @@ def _any_role(message: ChatMessage, content: Any) -> dict[str, Any]:
 def _assistant(message: AIMessage, content: Any) -> dict[str, Any]:
     if type(content) is list and len(content) == 1 and content[0].keys() == {"type", "text"}:
         content = content[0]["text"]
-    if not (message.tool_calls or message.invalid_tool_calls):
-        return {"role": "assistant", "content": content}
-    calls = [_call(call, _encode_arguments(call["args"])) for call in message.tool_calls]
-    calls += [_call(call, call["args"] or "") for call in message.invalid_tool_calls]
-    return {"role": "assistant", "content": content or None, "tool_calls": calls}
+    sent = {"role": "assistant", "content": content}
+    if message.tool_calls or message.invalid_tool_calls:
+        calls = [_call(call, _encode_arguments(call["args"])) for call in message.tool_calls]
+        calls += [_call(call, call["args"] or "") for call in message.invalid_tool_calls]
+        sent |= {"content": content or None, "tool_calls": calls}
+    elif call := message.additional_kwargs.get("function_call"):
+        sent |= {"content": content or None, "function_call": call}
+    # The server keeps a spoken answer, and takes it back by its id.
+    if (audio := message.additional_kwargs.get("audio")) and "id" in audio:
+        sent["audio"] = {"id": audio["id"]}
+    return sent
 
 
 _CONVERTERS: dict[type[BaseMessage], Any] = {
@@ -116,19 +117,3 @@ def _add_reasoning(sent: dict[str, Any], message: BaseMessage) -> None:
         sent["reasoning_content"] = text
     if details := extra.get("reasoning_details"):
         sent["reasoning_details"] = details
-
-
-def _parts(content: str | Sequence[str | dict[str, Any]]) -> str | list[dict[str, Any]]:
-    if isinstance(content, str):
-        return str(content)
-    parts = []
-    for block in content:
-        if isinstance(block, str):
-            parts.append({"type": "text", "text": block})
-        elif block["type"] == "text":
-            marks = {key: block[key] for key in _CACHE_MARKS if key in block}
-            parts.append({"type": "text", "text": block["text"], **marks})
-        elif block["type"] not in _NOT_CONTENT:
-            is_data = is_data_content_block(block)
-            parts.append(convert_to_openai_data_block(block) if is_data else block)
-    return parts or ""

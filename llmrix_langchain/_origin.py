@@ -13,7 +13,8 @@ from langchain_core.runnables.config import (
     var_child_runnable_config,
 )
 
-from llmrix_core import AsyncChatStream, Lane
+from llmrix_core import AsyncChatStream, InvalidRequestError, Lane
+from llmrix_langchain._tenants import note_tenant, tenants_of
 
 # In `tools:<id>|model:<id>` the ids change with every step of one conversation.
 _TASK_IDS = re.compile(r":[^|]*")
@@ -30,6 +31,17 @@ class Origin:
     metadata: Mapping[str, Any]
     read_state: Callable[[str], Any] | None
     stream: AsyncChatStream | None = None
+    tenant_in_doubt: bool = False
+
+    def sure_tenant(self) -> str | None:
+        """The tenant. A guess could put one tenant's prompt into another's cache."""
+        if self.tenant_in_doubt:
+            raise InvalidRequestError(
+                "this sub-agent has a thread_id of its own but no tenant, and several tenants use "
+                "its parent's thread_id. Put the tenant in the parent's metadata, which is "
+                "inherited, or in the sub-agent's configurable"
+            )
+        return self.tenant
 
     def lane(self, messages: Sequence[BaseMessage]) -> Lane:
         """Keeps an agent apart from its summariser, its sub-agents and its guards."""
@@ -66,7 +78,20 @@ def origin_of(
     # `configurable` first: a sub-agent with its own thread keeps its parent's in the metadata.
     sources = configurable, metadata
     session_id, tenant = _first(sources, "thread_id", "session_id"), _first(sources, "tenant")
-    return Origin(session_id, tenant, metadata, configurable.get(_READ_STATE))
+    origin = Origin(session_id, tenant, metadata, configurable.get(_READ_STATE))
+    if origin.read_state and session_id and (outermost := _first([metadata], "thread_id")):
+        if outermost != session_id and tenant is None and "tenant" not in configurable:
+            _inherit_tenant(origin, session_id, tenants_of(outermost))
+        else:
+            note_tenant(outermost, tenant)
+    return origin
+
+
+def _inherit_tenant(origin: Origin, session_id: str, candidates: list[str | None]) -> None:
+    origin.tenant_in_doubt = len(candidates) > 1
+    if len(candidates) == 1:
+        origin.tenant = candidates[0]
+        note_tenant(session_id, origin.tenant)
 
 
 def _first(sources: Sequence[Mapping[str, Any]], *keys: str) -> str | None:

@@ -1,6 +1,8 @@
 """LangChain's tools and tool choices, as the fields of a request."""
 
+import weakref
 from collections.abc import Callable, Mapping, Sequence
+from types import FunctionType
 from typing import Any, TypeAlias
 
 from langchain_core.tools import BaseTool
@@ -14,6 +16,27 @@ ToolChoice: TypeAlias = Mapping[str, Any] | str | bool | None
 
 _MODES = {"auto": "auto", "none": "none", "required": "required", "any": "required"}
 
+# An agent binds its tools anew for every call. By `id`, since a tool has no hash.
+_converted: dict[int, tuple[tuple[Any, ...], dict[str, Any]]] = {}
+
+
+def tool_schema(tool: ToolLike, strict: bool | None = None) -> dict[str, Any]:
+    """A tool in OpenAI's format. The result is shared, and must not be changed."""
+    if isinstance(tool, BaseTool) and isinstance(tool.args_schema, type):
+        made_of: tuple[Any, ...] = strict, tool.name, tool.description, tool.args_schema
+    elif isinstance(tool, type | FunctionType):
+        made_of = (strict,)
+    else:
+        return convert_to_openai_tool(tool, strict=strict)
+    held = _converted.get(id(tool))
+    if held is not None and held[0] == made_of:
+        return held[1]
+    schema = convert_to_openai_tool(tool, strict=strict)
+    if held is None:
+        weakref.finalize(tool, _converted.pop, id(tool), None)
+    _converted[id(tool)] = made_of, schema
+    return schema
+
 
 def tool_fields(
     tools: Sequence[ToolLike], choice: ToolChoice, strict: bool | None
@@ -21,7 +44,7 @@ def tool_fields(
     """`tools` and `tool_choice`. With no tools there is neither, since servers refuse that."""
     if not tools:
         return {}
-    schemas = [convert_to_openai_tool(tool, strict=strict) for tool in tools]
+    schemas = [tool_schema(tool, strict) for tool in tools]
     if not choice:
         return {"tools": schemas}
     return {"tools": schemas, "tool_choice": _choice(choice, schemas)}

@@ -2,11 +2,13 @@
 
 from langchain.agents import create_agent
 from langchain.agents.middleware import AgentMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_core.messages import HumanMessage, trim_messages
 from langchain_core.tools import tool
 from langgraph.checkpoint.memory import InMemorySaver
+from pydantic import BaseModel
 
-from tests.upstream import answer
+from tests.upstream import DONE, answer, delta, stream, whole
 
 
 class Caller:
@@ -33,6 +35,17 @@ async def collect(stream):
     return [item async for item in stream]
 
 
+class Recorder(BaseCallbackHandler):
+    def __init__(self):
+        self.starts, self.tokens = [], []
+
+    def on_chat_model_start(self, serialized, messages, **kwargs):
+        self.starts.append((serialized, kwargs))
+
+    def on_llm_new_token(self, token, **kwargs):
+        self.tokens.append(token)
+
+
 class KeepLast(AgentMiddleware):
     """Sends only the latest messages."""
 
@@ -52,6 +65,13 @@ class KeepLast(AgentMiddleware):
         return request.override(messages=kept)
 
 
+class Person(BaseModel):
+    """Someone who is named."""
+
+    name: str
+    age: int
+
+
 @tool
 def weather(city: str) -> str:
     """Tell the weather in a city."""
@@ -64,8 +84,7 @@ def agent_over(model, *middleware, tools=(), prompt="Be brief.", **options):
         list(tools),
         system_prompt=prompt,
         middleware=middleware,
-        checkpointer=InMemorySaver(),
-        **options,
+        **{"checkpointer": InMemorySaver(), **options},
     )
 
 
@@ -84,3 +103,14 @@ def texts(body):
 
 def cuts(releases):
     return [(release.session_id, release.message_index, release.outcome) for release in releases]
+
+
+def ending(finish_reason, **fields):
+    """An answer with these fields, whole or streamed as the request asks."""
+
+    def step(exchange):
+        if exchange.received.body.get("stream"):
+            return stream(delta(**fields), delta(finish_reason), DONE)(exchange)
+        return whole({"choices": [{"message": fields, "finish_reason": finish_reason}]})(exchange)
+
+    return step

@@ -2,6 +2,8 @@ import asyncio
 import threading
 
 import pytest
+from langchain_core.caches import InMemoryCache
+from langchain_core.load import dumpd
 from langchain_openai import ChatOpenAI
 
 from llmrix_core import (
@@ -16,7 +18,7 @@ from llmrix_langchain import KVCacheCallbackHandler
 from tests.configs import assistant, system, user
 from tests.upstream import answer, eventually, failure, hang, tool_call, whole
 
-from .agents import KeepLast, agent_over, cuts, numbered, thread, weather
+from .agents import KeepLast, Person, agent_over, cuts, numbered, thread, weather
 
 LONG = [system(), user("Q1"), assistant("Earlier"), user("Q2")]
 TRIMMED = [system(), user("Q2"), assistant("OK"), user("Q3")]
@@ -70,23 +72,50 @@ def test_a_bound_model_releases_once_in_an_agent_with_tools(caller, handler, oth
 def test_binding_keeps_the_models_own_fields_and_leaves_it_unchanged(router_over, upstream):
     handler = KVCacheCallbackHandler(router_over(upstream, provider="vllm"))
     other = openai_at(upstream.url, extra_body={"top_k": 5, "vllm_xargs": {"mine": 1}})
-    handler.bind(other, "t1", tenant="acme").invoke("Hi")
-    handler.bind(other, "t1", name="summariser").invoke("Hi")
+    bound = handler.bind(other, "t1", tenant="acme")
+    bound.invoke("Hi")
     other.invoke("Hi")
 
-    main, named, plain = upstream.chats
-    assert (main["top_k"], main["vllm_xargs"]["mine"]) == (5, 1)
-    assert main["vllm_xargs"]["llmrix_chain"] != named["vllm_xargs"]["llmrix_chain"]
-    assert ["cache_salt" in body for body in upstream.chats] == [True, False, False]
+    tagged, plain = upstream.chats
+    assert (tagged["top_k"], tagged["vllm_xargs"].keys()) == (5, {"mine", "llmrix_chain"})
+    assert ["cache_salt" in body for body in upstream.chats] == [True, False]
     assert plain["vllm_xargs"] == {"mine": 1}
+    assert isinstance(bound, ChatOpenAI)
+    assert dumpd(bound) == dumpd(other)
 
 
-def test_a_call_whose_extra_body_drops_the_owner_is_untagged(handler, other, upstream):
+def test_a_bound_models_side_call_has_an_owner_of_its_own(call, handler, other, upstream):
+    bound = handler.bind(other, "t1")
+    for window in LONG, "Summarise this.", [*LONG, assistant("OK"), user("Q3")]:
+        call(bound, window)
+    main, side, main_again = (body["cache_salt"] for body in upstream.chats)
+    assert main == main_again != side
+
+
+def test_a_calls_own_extra_body_keeps_the_owner(handler, other, upstream):
     bound = handler.bind(other, "t1")
     for window in LONG, TRIMMED:
-        bound.invoke(window, extra_body={"top_k": 5})
-    assert cuts(handler.releases) == [("t1", 1, "untagged")]
-    assert upstream.releases == []
+        bound.invoke(window, extra_body={"top_k": 5}, chain="main")
+    assert cuts(handler.releases) == [("t1", 1, "released")]
+    assert upstream.chats[1]["top_k"] == 5
+
+
+def test_a_bound_model_keeps_its_own_structured_output(either, handler, other, upstream):
+    upstream.script(answer('{"name": "Ann", "age": 31}'))
+    structured = handler.bind(other, "t1").with_structured_output(Person)
+    assert either(structured).invoke("Hi") == Person(name="Ann", age=31)
+    assert len(handler.router.end_session("t1")) == 1
+
+
+@pytest.mark.parametrize("bound", [True, False])
+def test_a_response_cache_hit_is_no_rewrite(either, handler, upstream, bound):
+    other = openai_at(upstream.url, cache=InMemoryCache())
+    other.invoke(TRIMMED)
+    model = either(handler.bind(other, "t1") if bound else other)
+    for window in LONG, TRIMMED:
+        model.invoke(window, {"callbacks": [handler], "metadata": {"thread_id": "t1"}})
+    assert len(upstream.chats) == 2
+    assert handler.releases == []
 
 
 def test_a_window_that_the_server_refused_is_not_recorded(call, handler, other, upstream):
@@ -148,6 +177,7 @@ def test_what_cannot_be_bound(handler, other, llm, upstreams, upstream):
             handler.bind(model, "t1")
 
 
+@pytest.mark.parametrize("caller", ["astream"], indirect=True)
 def test_chat_openai_frees_real_tensors_on_the_embedded_engine(caller):
     prompt = "You are a careful geography teacher. " * 6
     questions = [

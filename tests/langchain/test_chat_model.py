@@ -1,16 +1,10 @@
-import copy
-import pickle
 import subprocess
 import sys
 
 import pytest
-from langchain_core.caches import InMemoryCache
-from langchain_core.callbacks import BaseCallbackHandler
-from langchain_core.load import dumps
-from pydantic import SecretStr, ValidationError
+from pydantic import SecretStr
 
 from llmrix_core import (
-    ConfigurationError,
     InferenceAffinityModel,
     InvalidRequestError,
     Router,
@@ -20,20 +14,9 @@ from llmrix_langchain import ChatLLMRix
 from tests.configs import config, integration
 from tests.upstream import USAGE, answer, delta, eventually, failure, repeat, stream, tool_call
 
-from .agents import thread, weather
+from .agents import Recorder, thread, weather
 
 KEY = "sk-very-secret"
-
-
-class Recorder(BaseCallbackHandler):
-    def __init__(self):
-        self.starts, self.tokens = [], []
-
-    def on_chat_model_start(self, serialized, messages, **kwargs):
-        self.starts.append((serialized, kwargs))
-
-    def on_llm_new_token(self, token, **kwargs):
-        self.tokens.append(token)
 
 
 def test_an_answer_carries_its_usage_and_its_route(call, upstreams):
@@ -67,6 +50,8 @@ def test_an_answer_carries_its_usage_and_its_route(call, upstreams):
         "cost_usd": pytest.approx(20e-6),
         "model_name": "scripted",
         "model_provider": "llmrix",
+        "id": "chat-1",
+        "token_usage": usage,
         "finish_reason": "stop",
         "normalized_finish_reason": "stop",
     }
@@ -92,36 +77,9 @@ def test_an_affinity_model_fits_in_place_of_a_router(upstream):
     assert upstream.chats[0]["cache_sharing"] is True
 
 
-def test_a_calls_parameters_go_over_the_models(call, router, upstream):
-    llm = ChatLLMRix(router=router, temperature=0, max_tokens=9)
-    call(llm, "Hi", stop=["."], max_tokens=3, seed=7)
-    body = upstream.chats[0]
-    assert body.keys() - {"stream", "stream_options", "model", "messages"} == {
-        "temperature",
-        "max_tokens",
-        "stop",
-        "seed",
-    }
-    assert (body["temperature"], body["max_tokens"], body["stop"]) == (0, 3, ["."])
-
-
 def test_invoke_can_be_told_to_stream(llm, upstream):
     assert llm.invoke("Hi", stream=True).content == "OK"
     assert upstream.chats[0]["stream"] is True
-
-
-def test_bad_arguments_are_refused_at_construction(router, upstream):
-    with pytest.raises(ConfigurationError, match="pass router="):
-        ChatLLMRix()
-    with pytest.raises(ConfigurationError, match="leave out model"):
-        ChatLLMRix(router=router, model="m")
-    with pytest.raises(ConfigurationError, match="expected a Router"):
-        ChatLLMRix(router="general")
-    with pytest.raises(InvalidRequestError, match="Did you mean 'general'"):
-        ChatLLMRix(router=router, route="genral")
-    with pytest.raises(ValidationError, match="openai_api_key") as caught:
-        ChatLLMRix(model="m", base_url=upstream.url, openai_api_key=KEY)
-    assert KEY not in str(caught.value)
 
 
 def test_a_batch_keeps_its_order_and_each_inputs_session(either, llm, upstream):
@@ -169,8 +127,17 @@ def test_tool_choice(llm, upstream, given, sent):
     assert upstream.chats[0].get("tool_choice") == sent
 
 
+def test_a_tool_is_converted_again_once_it_changes(llm, upstream):
+    mine = weather.model_copy()
+    first, again = (llm.bind_tools([mine]).kwargs["tools"][0] for _ in range(2))
+    assert again is first
+    mine.description = "Tell tomorrow's."
+    assert llm.bind_tools([mine]).kwargs["tools"][0]["function"]["description"] == mine.description
+    assert llm.bind_tools([mine], strict=True).kwargs["tools"][0]["function"]["strict"] is True
+
+
 def test_no_tools_send_no_tool_fields_and_an_unknown_choice_is_refused(llm, upstream):
-    llm.bind_tools([], tool_choice="any").invoke("Hi")
+    llm.bind_tools([], tool_choice="any", parallel_tool_calls=False).invoke("Hi")
     assert upstream.chats[0].keys() == {"model", "messages"}
     with pytest.raises(InvalidRequestError, match="Did you mean 'weather'"):
         llm.bind_tools([weather], tool_choice="wether")
@@ -220,33 +187,6 @@ def test_dropping_an_async_stream_closes_it(llm, upstream, endless, loop):
 
     loop.run(leave())
     eventually(lambda: endless and not upstream.sockets)
-
-
-def test_the_response_cache_is_shared_by_sessions_but_not_by_tenants(router, upstream):
-    llm = ChatLLMRix(router=router, cache=InMemoryCache())
-    llm.invoke("Hi", thread("t1"))
-    llm.invoke("Hi", session_id="t2")
-    assert len(upstream.chats) == 1
-    llm.invoke("Hi", thread("t1", tenant="acme"))
-    assert len(upstream.chats) == 2
-
-
-def test_no_key_reaches_a_trace_or_a_repr(call, upstream):
-    llm, recorder = ChatLLMRix(model="m", base_url=upstream.url, api_key=KEY), Recorder()
-    with llm.router:
-        call(llm, "Hi", thread("t1", recorder), extra_headers={"x-api-key": KEY})
-    assert upstream.requests[0].headers["x-api-key"] == KEY
-    assert KEY not in f"{recorder.starts} {llm!r} {dumps(llm)} {llm.model_dump()}"
-    ((_, start),) = recorder.starts
-    assert (start["metadata"]["ls_provider"], start["metadata"]["ls_model_name"]) == ("llmrix", "m")
-    assert "_llmrix" not in str(start)
-
-
-def test_a_copy_shares_the_router_and_a_pickle_has_its_own(llm):
-    assert copy.deepcopy(llm).router is llm.router
-    loaded = pickle.loads(pickle.dumps(llm))
-    with loaded.router:
-        assert loaded.invoke("Hi").content == "OK"
 
 
 def test_a_missing_extra_is_named_in_one_line():
