@@ -41,6 +41,7 @@ from llmrix_core.kvcache.trimming import estimate_tokens, kept_in_steps, trim_in
 from llmrix_core.local import DEFAULT_CHAT_MODEL, LocalEngine
 from llmrix_core.observability.health import Health
 from llmrix_core.observability.metrics import Metrics
+from llmrix_core.observability.stats import TargetStats
 from llmrix_core.providers.auth import Authenticator, Credentials
 from llmrix_core.providers.provider import Provider
 from llmrix_core.providers.target import Target
@@ -113,6 +114,7 @@ __all__ = [
     "StateUnavailableError",
     "Strategy",
     "Target",
+    "TargetStats",
     "ToolCall",
     "ToolCallDelta",
     "Turn",

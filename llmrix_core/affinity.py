@@ -1,5 +1,6 @@
 """The bare client of openJiuwen's InferenceAffinity protocol."""
 
+import inspect
 from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Any, Self, TypeAlias, TypeVar
@@ -224,7 +225,9 @@ def _tagged(
 
 
 def _parse(parser: OutputParser, text: str) -> Any:
-    return parser.parse(text) if hasattr(parser, "parse") else parser(text)
+    parsed = parser.parse(text) if hasattr(parser, "parse") else parser(text)
+    # openJiuwen's parsers are `async def`, though they wait for nothing.
+    return drive(parsed) if inspect.iscoroutine(parsed) else parsed
 
 
 def _parsed(reply: ChatReply, parser: OutputParser) -> ChatReply:

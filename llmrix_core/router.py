@@ -25,6 +25,7 @@ from llmrix_core.observability.health import Health, check_health
 from llmrix_core.observability.metrics import Metrics
 from llmrix_core.observability.observer import observe
 from llmrix_core.observability.prompts import PromptCapture
+from llmrix_core.observability.stats import TargetStats, stats_of
 from llmrix_core.providers.auth import Authenticator
 from llmrix_core.providers.catalog import from_environment
 from llmrix_core.providers.fleet import Fleet
@@ -236,6 +237,10 @@ class Router:
     async def ahealth(self) -> Health:
         """The async twin of `health`."""
         return await check_health(self._async, self._engine.store, self.routes)
+
+    def stats(self) -> dict[str, TargetStats]:
+        """Each target's hit rate, cost and releases in this process, by its id."""
+        return stats_of(self._tallies)
 
     def subscribe(self, listener: Listener) -> Callable[[], None]:
         """Call `listener` with each event, and return the function that stops it."""

@@ -25,7 +25,7 @@ _WAIT_FOR_ERROR_BODY = 2.0
 
 class Attempt(Generic[R]):
     """`latency` is the time to the first output, once there is some. `expired` names the setting
-    whose deadline passed, if one did.
+    whose deadline passed, if one did, and `waited` is how long the target had been silent by then.
     """
 
     def __init__(
@@ -44,6 +44,7 @@ class Attempt(Generic[R]):
         self.started = monotonic()
         self.latency: float | None = None
         self.expired: str | None = None
+        self.waited = 0.0
         self.response: Response | None = None
         self._operation, self._execution, self._call_deadline = operation, execution, call_deadline
         self._sent_headers: Mapping[str, str] = {}
@@ -54,7 +55,7 @@ class Attempt(Generic[R]):
         setting, allowed = "attempt_timeout", execution.attempt_timeout
         if operation.streams and (execution.first_token_timeout or allowed) < allowed:
             setting, allowed = "first_token_timeout", execution.first_token_timeout or allowed
-        sent_at = monotonic()
+        sent_at = self._waiting_since = monotonic()
         deadline = min(sent_at + allowed, self._call_deadline)
         try:
             request = self.target.server.request(
@@ -73,7 +74,8 @@ class Attempt(Generic[R]):
 
     async def advance(self) -> bool:
         """Wait for further output. Time that the caller spends between reads is not idle time."""
-        deadline = min(monotonic() + self._execution.stream_idle_timeout, self._call_deadline)
+        now = self._waiting_since = monotonic()
+        deadline = min(now + self._execution.stream_idle_timeout, self._call_deadline)
         try:
             return await self.reader.advance(deadline)
         except ModelConnectionError as error:
@@ -84,12 +86,14 @@ class Attempt(Generic[R]):
 
     def _explained(self, error: Exception, setting: str, deadline: float) -> LLMRixError:
         if not isinstance(error, LLMRixError):
+            self.waited = monotonic() - self._waiting_since
             self.expired = "timeout" if deadline >= self._call_deadline else setting
             seconds = getattr(self._execution, self.expired)
             name = self.expired.replace("_", "-")
             error = ModelTimeoutError(f"timed out after {seconds:g} s (execution.{name})")
         elif error.status is not None:
-            self.target.server.redact(error, self._sent_headers, self._operation.texts())
+            secrets = self.target.server.secrets(self._sent_headers)
+            failures.make_safe(error, secrets, self._operation.texts())
         error.target = self.target.id
         return error
 

@@ -18,11 +18,18 @@ _AT_ONCE = 4
 
 
 def checked_texts(name: str, texts: str | Iterable[str]) -> list[str]:
+    if not isinstance(texts, Iterable):
+        raise InvalidRequestError(f"{name} must be a list of texts, not {type(texts).__name__}")
     listed = [texts] if isinstance(texts, str) else list(texts)
     for index, text in enumerate(listed):
         if not isinstance(text, str):
             raise InvalidRequestError(f"{name}[{index}] must be text, not {type(text).__name__}")
     return listed
+
+
+def check_count(name: str, value: int | None) -> None:
+    if value is not None and not (isinstance(value, int) and value >= 1):
+        raise InvalidRequestError(f"{name} must be a whole number from 1, not {value!r}")
 
 
 def tokens_of(texts: Iterable[str]) -> list[int]:
@@ -33,8 +40,7 @@ def split(
     options: Options, operation: str, tokens: Sequence[int], batch_size: int | None
 ) -> list[slice]:
     """Batches that any of the route's targets can take, and that fit every token quota."""
-    if batch_size is not None and batch_size < 1:
-        raise InvalidRequestError(f"batch_size must be 1 or more, not {batch_size}")
+    check_count("batch_size", batch_size)
     route = options.route
     targets = route.offering(operation) or route.targets
     most_inputs = batch_size or min(target.provider.batch_inputs for target in targets)
@@ -64,6 +70,8 @@ async def run_all(
         return [await Call(engine, runtime, operation, options).run() for operation in operations]
     hints, execution = options.hints, options.execution
     deadline = monotonic() + execution.timeout
+    # Being refused halfway would throw away the batches that are already paid for.
+    patient = execution.model_copy(update={"wait_for_quota": True})
     total_tokens = sum(operation.needs.input_tokens for operation in operations)
     request_id = hints.attributes.get("request_id") or os.urandom(16).hex()
 
@@ -74,9 +82,7 @@ async def run_all(
             max_cost_usd=hints.max_cost_usd and hints.max_cost_usd * share,
             attributes={**hints.attributes, "request_id": f"{request_id}.{number}"},
         )
-        # Being refused halfway would throw away the batches that are already paid for.
-        changes = {"timeout": max(deadline - monotonic(), 0.001), "wait_for_quota": True}
-        own = options._replace(hints=own_hints, execution=execution.model_copy(update=changes))
+        own = options._replace(hints=own_hints, execution=patient, deadline=deadline)
         return await Call(engine, runtime, operation, own).run()
 
     jobs = [partial(run, number, operation) for number, operation in enumerate(operations, 1)]

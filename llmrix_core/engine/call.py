@@ -19,6 +19,7 @@ from llmrix_core.engine.options import Options
 from llmrix_core.engine.placement import place
 from llmrix_core.errors import LLMRixError, StateUnavailableError
 from llmrix_core.runtime.base import Runtime
+from llmrix_core.state.contract import Settlement
 from llmrix_core.wire.hints import HINTS_HEADER, encode_hints
 
 logger = logging.getLogger("llmrix")
@@ -41,17 +42,14 @@ class Call(Generic[R]):
     async def start(self) -> bool:
         """Try targets until one gives output. Returns whether more may follow."""
         engine, operation = self._engine, self._operation
-        route, hints, execution, _, _ = self._options
+        route, hints, execution, *_ = self._options
         self._runtime.load()
         self._journal = Journal(engine, route, operation, hints.attributes.get("request_id"))
-        deadline = self._journal.started + execution.timeout
+        deadline = self._options.deadline or self._journal.started + execution.timeout
         try:
             ranking, admission = place(engine, route, operation, hints)
             route.turn += 1
-            hurried = execution.timeout < engine.execution.timeout
-            self._ledger = Ledger(
-                operation, admission, ranking.excluded, execution, hurried=hurried
-            )
+            self._ledger = Ledger(operation, self._options, admission, engine.execution)
             failover = Failover(
                 engine, self._runtime, self._options, deadline, operation.needs, ranking, admission
             )
@@ -121,9 +119,9 @@ class Call(Generic[R]):
         if attempt is None:
             return False
         self._journal.attempt_ended(attempt, error, reply)
-        settlement = self._ledger.settlement(attempt, error, reply)
-        cooling = False
+        settlement, cooling = Settlement(attempt.lease, attempt.seat), False
         try:
+            settlement = self._ledger.settlement(attempt, error, reply)
             if attempt.response is not None:
                 await attempt.response.close()
         finally:

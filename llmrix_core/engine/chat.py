@@ -69,13 +69,15 @@ class Chat(Operation[ChatReply]):
             body["tools"] = prompt.tools
         if self.streams:
             body["stream"] = True
-            body.setdefault("stream_options", {"include_usage": True})
+            # Some servers refuse the field, so `None` leaves it out.
+            if body.setdefault("stream_options", {"include_usage": True}) is None:
+                del body["stream_options"]
 
         turn = None
         if self.session is not None:
             window = Window(messages, prompt.encoded_tools, self.session.seed)
-            turn = self._turn = self._tracker.begin(self.session, chains, window, self._chain)
-            turn.target, turn.model = target.id, body["model"]
+            turn = self._tracker.begin(self.session, chains, window, self._chain, target.id)
+            self._turn, turn.model = turn, body["model"]
         self._add_cache_fields(body, target, turn)
         if provider.adapt is not None:
             provider.adapt(body)

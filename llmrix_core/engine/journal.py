@@ -83,6 +83,7 @@ class Journal:
         if isinstance(error, LLMRixError):
             error.request_id, error.attempts = self.request_id, tuple(self._failed)
             error.partial = reply
+            error.__context__ = None  # A library's own exception may hold the request's headers.
         target_id, seconds = reply.target if reply else None, monotonic() - self.started
         self._emit(
             events.RequestCompleted(

@@ -19,6 +19,7 @@ class Options(NamedTuple):
     execution: Execution
     headers: Mapping[str, str]
     params: dict[str, Any]
+    deadline: float | None = None  # set when several calls share one
 
 
 def read_options(
@@ -34,9 +35,16 @@ def read_options(
     extra_body: Mapping[str, Any] | None = None,
     **params: Any,
 ) -> Options:
+    for name, value, kind in (
+        ("route", route, str),
+        ("hints", hints, RoutingHints),
+        ("execution", execution, Execution),
+        ("extra_headers", extra_headers, Mapping),
+        ("extra_body", extra_body, Mapping),
+    ):
+        if value is not None and not isinstance(value, kind):
+            raise InvalidRequestError(f"{name} must be {kind.__name__}, not {type(value).__name__}")
     resolved = routes.resolve(route, operation)
-    if not isinstance(hints, RoutingHints | None):
-        raise InvalidRequestError(f"hints must be RoutingHints, not {type(hints).__name__}")
     if params or extra_body:
         params = {name: value for name, value in params.items() if value is not None}
         params.update(extra_body or ())

@@ -59,8 +59,7 @@ async def rerank(
 ) -> RerankReply:
     if not isinstance(query, str):
         raise InvalidRequestError(f"query must be text, not {type(query).__name__}")
-    if top_n is not None and top_n < 1:
-        raise InvalidRequestError(f"top_n must be 1 or more, not {top_n}")
+    batches.check_count("top_n", top_n)
     listed = batches.checked_texts("documents", documents)
     query_tokens, *document_tokens = batches.tokens_of([query, *listed])
     tokens = [query_tokens + size for size in document_tokens]

@@ -5,6 +5,7 @@ from typing import Self
 
 from llmrix_core.engine.call import Call
 from llmrix_core.engine.chat import Chat
+from llmrix_core.errors import IncompleteStreamError
 from llmrix_core.runtime.base import drive
 from llmrix_core.runtime.blocking import BlockingRuntime
 from llmrix_core.runtime.janitor import janitor
@@ -14,7 +15,7 @@ from llmrix_core.types.replies import ChatChunk, ChatReply
 class _Stream:
     def __init__(self, call: Call[ChatReply], chat: Chat) -> None:
         self._call, self._chunks = call, chat.chunks
-        self._started = self._more = False
+        self._started = self._more = self._closed = False
         self._on_chunk: Callable[[ChatChunk], None] | None = None
         self.reply: ChatReply | None = None
 
@@ -23,28 +24,33 @@ class _Stream:
         return self
 
     async def _start(self) -> None:
-        if not self._started:
-            self._started = True
-            janitor.start()
-            self._more = await self._call.start()
+        if self._started:
+            return
+        self._started = True
+        janitor.start()
+        self._more = await self._call.start()
+        if self._closed:  # By another thread or task, while this one waited for the first output.
+            await self._close()
 
     async def _fill(self) -> bool:
         """Wait until there is a chunk to hand out, or none ever will be."""
         if not self._started:
             await self._start()
         call = self._call
-        if self._chunks or call.attempt is None:
-            return bool(self._chunks)
-        try:
-            self._more = self._more and await call.attempt.advance()
-        except BaseException as error:
-            if call.attempt is not None:  # Else it was closed while this read waited.
-                await call.fail(error)
-            raise
         if not self._chunks and call.attempt is not None:
-            self.reply = await call.finish()
-            self._chunks.append(ChatChunk(reply=self.reply))
-        return bool(self._chunks)
+            try:
+                self._more = self._more and await call.attempt.advance()
+            except BaseException as error:
+                if not self._closed:
+                    await call.fail(error)
+                if not (self._closed and isinstance(error, Exception)):
+                    raise
+            if not self._chunks and not self._closed:
+                self.reply = await call.finish()
+                self._chunks.append(ChatChunk(reply=self.reply))
+        if not (self._chunks or self._closed or self.reply):
+            raise IncompleteStreamError("this stream has already failed, or was cancelled")
+        return bool(self._chunks) and not self._closed
 
     def _pop(self) -> ChatChunk:
         chunk = self._chunks.popleft()
@@ -53,7 +59,7 @@ class _Stream:
         return chunk
 
     async def _close(self) -> None:
-        self._started = True
+        self._started = self._closed = True
         self._chunks.clear()
         if self._call.attempt is not None and self._call.attempt.latency is not None:
             self.reply = await self._call.finish()

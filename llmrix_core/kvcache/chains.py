@@ -42,6 +42,16 @@ def find_chain(chains: Sequence[Chain], window: Window, summary_at: int | None) 
     return max(likeliest, key=lambda chain: chain.used_at)
 
 
+def with_other_system(chains: Sequence[Chain], window: Window) -> Chain | None:
+    """The chain that a window would extend, but for its system prompt. Too little to release on."""
+    history = window.hashes[window.system_count * HASH_WIDTH :]
+    for chain in sorted(chains, key=lambda chain: chain.used_at, reverse=True):
+        old = chain.messages[chain.system_count * HASH_WIDTH :]
+        if len(history) > len(old) and history.startswith(old):
+            return None if window.hashes.startswith(chain.messages) else chain
+    return None
+
+
 def to_drop(chains: Sequence[Chain]) -> list[str]:
     """Make room for one more. One-off calls go first, so a burst of them spares the main chain."""
     excess = len(chains) + 1 - MAX_CHAINS

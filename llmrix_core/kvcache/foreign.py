@@ -142,8 +142,8 @@ class RouterCacheManager(KVCacheManager):
         sent = self._targets[caller.target].provider.wire_messages(prompt)
         window = Window(sent, prompt.encoded_tools, session.seed)
         chains = await self._tagged.store.chains(runtime, session.key)
-        turn = self._tagged.begin(session, chains, window, chain)
-        turn.owner, turn.target, turn.model = caller.owner, caller.target, caller.model
+        turn = self._tagged.begin(session, chains, window, chain, caller.target)
+        turn.owner, turn.model = caller.owner, caller.model
         await self._tagged.release(runtime, turn, monotonic() + self._timeout)
         return turn
 

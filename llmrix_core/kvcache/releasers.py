@@ -133,7 +133,7 @@ class TargetReleaser:
             if target.id not in self._paused_until:
                 logger.warning(
                     "%s has no %s, so its cache is not released. On vLLM, use provider 'vllm' and "
-                    "add the LLMRix plugin to the server: see docs/kv-cache.md",
+                    "add the LLMRix plugin to the server: see docs/vllm-plugin.md",
                     target.id,
                     call.path,
                 )

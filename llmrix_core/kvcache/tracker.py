@@ -3,6 +3,7 @@
 Invariants:
 - A window is recorded only once a server has accepted it.
 - A release goes to the target that holds the old window, before the new one is sent.
+- A chain has a record for each target that has held it, so that a session's end reaches them all.
 - A release never raises, and never takes longer than its timeout.
 """
 
@@ -20,12 +21,14 @@ from xxhash import xxh3_64_hexdigest
 from llmrix_core.config.schema import State
 from llmrix_core.errors import StateUnavailableError
 from llmrix_core.events import CacheReleased, EventBus
-from llmrix_core.kvcache.chains import find_chain, to_drop
+from llmrix_core.kvcache.advice import Advisor
+from llmrix_core.kvcache.chains import find_chain, to_drop, with_other_system
 from llmrix_core.kvcache.diff import Cut, find_cut
 from llmrix_core.kvcache.releasers import Releaser, SentWindow, Stale
 from llmrix_core.kvcache.session import Session
 from llmrix_core.kvcache.window import Window
 from llmrix_core.runtime.base import Runtime
+from llmrix_core.runtime.forks import after_fork
 from llmrix_core.state.bounded import BoundedTable
 from llmrix_core.state.contract import Chain, SessionUpdate, Store
 from llmrix_core.types.hints import Lane
@@ -37,6 +40,8 @@ logger = logging.getLogger("llmrix")
 # A reply this long is not expected to turn up in another conversation by chance.
 _DISTINCTIVE_CHARS = 40
 _NO_LANE = Lane()
+# A record's id is its chain's, in this many characters, and then its target's.
+_FAMILY = 16
 
 
 @dataclass(slots=True, repr=False)
@@ -47,10 +52,12 @@ class Turn:
     window: Window
     chain_id: str
     lane: str
+    target: str
     previous: Chain | None
+    cut: Cut | None
+    rewrites: int
     dropped: Sequence[str]
     owner: str
-    target: str = ""
     model: str = ""
 
 
@@ -61,29 +68,43 @@ class Tracker:
         self._windows = BoundedTable[tuple[str, SentWindow]](
             settings.local.max_sessions, settings.local.max_window_bytes, settings.session_ttl
         )
-        self._windows_lock = threading.Lock()
+        self._advisor = Advisor()
+        self._renew_lock()
+        after_fork(self._renew_lock)
 
     def begin(
-        self, session: Session, chains: Sequence[Chain], window: Window, chain: str | Lane | None
+        self,
+        session: Session,
+        chains: Sequence[Chain],
+        window: Window,
+        chain: str | Lane | None,
+        target: str = "",
     ) -> Turn:
         place = _NO_LANE if chain is None else chain
         if isinstance(place, Lane):
             lane = name_hash(session, f"lane:{place.name}")
-            previous = find_chain([c for c in chains if c.lane == lane], window, place.summary_at)
-            chain_id = previous.id if previous else os.urandom(8).hex()
+            in_lane = _latest_records(chains, lane)
+            previous = find_chain(in_lane, window, place.summary_at)
+            family = previous.id[:_FAMILY] if previous else os.urandom(8).hex()
         else:
-            chain_id = lane = name_hash(session, f"chain:{place}")
-            previous = next((c for c in chains if c.id == chain_id), None)
-        dropped = () if previous else to_drop(chains)
-        return Turn(session, window, chain_id, lane, previous, dropped, owner=chain_id)
+            family = lane = name_hash(session, f"chain:{place}")
+            in_lane = _latest_records(chains, lane)
+            previous = in_lane[0] if in_lane else None
+        chain_id = family + name_hash(session, target)[:8]
+        cut = find_cut(previous, window) if previous else None
+        rewrites = self._advise(previous, cut, in_lane, window)
+        dropped = () if chain_id in [known.id for known in chains] else to_drop(chains)
+        return Turn(
+            session, window, chain_id, lane, target, previous, cut, rewrites, dropped, chain_id
+        )
 
     async def release(
         self, runtime: Runtime, turn: Turn, deadline: float, request_id: str = ""
     ) -> Release | None:
         """Release what the turn's window leaves behind of its chain's last one."""
-        if turn.previous is None or (cut := find_cut(turn.previous, turn.window)) is None:
+        if turn.previous is None or turn.cut is None:
             return None
-        stale = self._stale(turn.session, turn.previous, cut, session_ended=False)
+        stale = self._stale(turn.session, turn.previous, turn.cut, session_ended=False)
         return await self._send(runtime, stale, deadline, request_id)
 
     def finish(self, turn: Turn, reply: Mapping[str, Any] | None) -> SessionUpdate:
@@ -109,6 +130,7 @@ class Tracker:
             distinctive=reply is not None and _is_distinctive(reply),
             turns=turn.previous.turns + 1 if turn.previous else 1,
             used_at=time.time(),
+            rewrites=turn.rewrites,
         )
         return SessionUpdate(turn.session.key, chain=chain, dropped_chains=turn.dropped)
 
@@ -126,6 +148,18 @@ class Tracker:
         deadline = time.monotonic() + timeout
         jobs = [partial(self._send, runtime, one, deadline, "") for one in distinct]
         return await runtime.gather(jobs, limit=len(jobs)) if jobs else []
+
+    def _renew_lock(self) -> None:
+        self._windows_lock = threading.Lock()
+
+    def _advise(
+        self, previous: Chain | None, cut: Cut | None, in_lane: Sequence[Chain], window: Window
+    ) -> int:
+        if previous is None and in_lane:
+            previous, cut = with_other_system(in_lane, window), Cut(0)
+        if previous is None:
+            return 0
+        return self._advisor.note(previous, cut, previous.tools != window.tool_hashes)
 
     def _stale(self, session: Session, chain: Chain, cut: Cut, *, session_ended: bool) -> Stale:
         look_up = self._windows.pop if session_ended else self._windows.get
@@ -155,6 +189,15 @@ class Tracker:
 
 def name_hash(session: Session, name: str) -> str:
     return xxh3_64_hexdigest(name.encode(errors="surrogatepass"), session.seed)
+
+
+def _latest_records(chains: Sequence[Chain], lane: str) -> list[Chain]:
+    """Each of a lane's chains, as the target that served it last has it."""
+    in_lane = [chain for chain in chains if chain.lane == lane]
+    if len(in_lane) < 2:
+        return in_lane
+    in_lane.sort(key=lambda chain: (chain.turns, chain.used_at))
+    return list({chain.id[:_FAMILY]: chain for chain in in_lane}.values())
 
 
 def _is_distinctive(reply: Mapping[str, Any]) -> bool:

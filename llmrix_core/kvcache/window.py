@@ -1,30 +1,27 @@
 """The messages and tools of one request, exactly as the server is sent them."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from itertools import repeat
 from typing import Any
 
 from xxhash import xxh3_64_hexdigest
 
 from llmrix_core.types.messages import Messages, count_system, text_of
-from llmrix_core.wire.json import encode_each
+from llmrix_core.wire.json import encode, encode_each
 
 HASH_WIDTH = 16
 
 
 class Window:
-    """Each message is encoded once, for its hash and for the body.
-
-    The hashes stand end to end in one string, so "does this extend that?" is `startswith`.
-    """
+    """The hashes stand end to end in one string, so "does this extend that?" is `startswith`."""
 
     __slots__ = ("hashes", "messages", "messages_json", "seed", "tool_hashes", "tools_json")
 
     def __init__(self, messages: Messages, encoded_tools: list[bytes], seed: int) -> None:
         encoded = encode_each(messages, sort_keys=True)
         self.messages, self.seed = messages, seed
-        self.messages_json = _array(encoded)
-        self.tools_json = _array(encoded_tools) if encoded_tools else None
+        self.messages_json = encode(messages)
+        self.tools_json = b"[%b]" % b",".join(encoded_tools) if encoded_tools else None
         self.hashes = "".join(map(xxh3_64_hexdigest, encoded, repeat(seed)))
         self.tool_hashes = "".join(map(xxh3_64_hexdigest, encoded_tools, repeat(seed)))
 
@@ -37,7 +34,8 @@ class Window:
 
     def gist(self, message: Mapping[str, Any]) -> str:
         """A hash that survives what frameworks do to a message on its way back into history."""
-        calls = [call for call in message.get("tool_calls") or () if isinstance(call, dict)]
+        listed = message.get("tool_calls") if message["role"] == "assistant" else None
+        calls = [call for call in listed or () if isinstance(call, dict)]
         said = str([call.get("id") for call in calls]) if calls else text_of(message).strip()
         return xxh3_64_hexdigest(f"{message['role']}:{said}".encode(errors="replace"), self.seed)
 
@@ -55,7 +53,3 @@ def split(hashes: str) -> list[str]:
 
 def count(hashes: str) -> int:
     return len(hashes) // HASH_WIDTH
-
-
-def _array(items: Iterable[bytes]) -> bytes:
-    return b"[%b]" % b",".join(items)

@@ -20,8 +20,7 @@ def observe(
     tracer_provider: "TracerProvider | None",
 ) -> Tallies:
     tallies = Tallies(targets)
-    if settings.enabled:
-        tallies.listen(bus)
-        if settings.tracing_enabled:
-            Tracing(targets, settings, tracer_provider).listen(bus)
+    tallies.listen(bus)  # `router.stats()` reads them, whatever the settings say.
+    if settings.enabled and settings.tracing_enabled:
+        Tracing(targets, settings, tracer_provider).listen(bus)
     return tallies

@@ -6,9 +6,7 @@ Invariants:
 - A forked child starts from zero, so that adding up processes counts each call once.
 """
 
-import os
 import threading
-import weakref
 from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
@@ -17,6 +15,7 @@ from dataclasses import dataclass, field
 
 from llmrix_core import events
 from llmrix_core.observability.labels import outcome_of
+from llmrix_core.runtime.forks import after_fork
 
 # Upper bounds in seconds, from an embedding next door to a reasoning model's long answer.
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 320, 640)
@@ -79,7 +78,7 @@ class Tallies:
     def __init__(self, target_ids: Iterable[str]) -> None:
         self._target_ids = tuple(target_ids)
         self._start_afresh()
-        _tallies.add(self)
+        after_fork(self._start_afresh)
 
     def listen(self, bus: events.EventBus) -> None:
         bus.on(events.RequestStarted, self._request_started)
@@ -153,12 +152,3 @@ class Tallies:
         with self._lock:
             tally = targets.get(release.target) or targets.setdefault(UNKNOWN_TARGET, TargetTally())
             tally.releases[release.outcome] += 1
-
-
-def _after_fork() -> None:
-    for tallies in _tallies:
-        tallies._start_afresh()
-
-
-_tallies = weakref.WeakSet[Tallies]()
-os.register_at_fork(after_in_child=_after_fork)

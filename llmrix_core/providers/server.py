@@ -1,21 +1,26 @@
 """One server at one URL: its addresses, its headers and its secrets."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from hashlib import blake2b
 from urllib.parse import quote, urlsplit
 
 from llmrix_core.config.fields import check_header
 from llmrix_core.config.schema import Integration
-from llmrix_core.errors import AuthenticationError, LLMRixError
+from llmrix_core.errors import AuthenticationError
 from llmrix_core.providers.auth import KEY_HEADERS, Authenticator, Credentials
 from llmrix_core.providers.provider import Provider
 from llmrix_core.runtime.base import Request
 from llmrix_core.runtime.network import Address, proxy_for
-from llmrix_core.wire.redaction import redact
 
 _CHAT_PATH = "/chat/completions"
 _VERSION = re.compile(r"/v\d+\w*(/|$)")
+_PLAIN = {
+    "content-type": "application/json",
+    # A compressor on the way would hold a stream's chunks back.
+    "accept-encoding": "identity",
+    "user-agent": "llmrix",
+}
 _PRINTABLE = "".join(map(chr, range(32, 127)))
 
 
@@ -65,13 +70,16 @@ class Server:
         """What this server is told in place of a tenant's or a session's id."""
         return blake2b(identity, key=self._hash_key, digest_size=16).hexdigest()
 
-    def redact(self, error: LLMRixError, sent: Mapping[str, str], texts: Iterable[str]) -> None:
-        """Take out of an error whatever the server repeated of the request."""
-        public = ("content-type", "accept-encoding", "user-agent")
-        values = [value.rpartition(" ")[2] for name, value in sent.items() if name not in public]
-        secrets = [value for value in (self._api_key, *values) if len(value) >= 4]
-        error.message = redact(error.message, secrets, texts)
-        error.args = (error.message,)
+    def secrets(self, sent: Mapping[str, str]) -> list[str]:
+        """What in a request's headers must not turn up in an error."""
+        values = [value.rpartition(" ")[2] for name, value in sent.items() if name not in _PLAIN]
+        return [value for value in (self._api_key, *values) if len(value) >= 4]
+
+    def is_impersonated_by(self, headers: Mapping[str, str]) -> bool:
+        """Whether a call's own headers replace the configured credentials."""
+        return any(
+            name in self._headers or name == "authorization" for name in headers.keys() - _PLAIN
+        )
 
     def _add_address(self, path: str, at_root: bool) -> Address:
         prefix = self._path.removesuffix("/v1") if at_root else self._path
@@ -90,12 +98,7 @@ def _api_path(path: str, provider: Provider) -> str:
 
 
 def _headers(api_key: str, settings: Integration) -> dict[str, str]:
-    headers = {
-        "content-type": "application/json",
-        # A compressor on the way would hold a stream's chunks back.
-        "accept-encoding": "identity",
-        "user-agent": "llmrix",
-    }
+    headers = dict(_PLAIN)
     for name, value in (("http-referer", settings.site_url), ("x-title", settings.app_name)):
         if value:
             headers[name] = quote(value, safe=_PRINTABLE)

@@ -52,7 +52,7 @@ class Runtime(Protocol):
     async def sleep(self, seconds: float) -> None: ...
 
     async def gather(self, jobs: Sequence[Job[T]], limit: int) -> list[T]:
-        """Run jobs, `limit` at a time. The first error stops those that have not begun."""
+        """Run jobs, `limit` at a time. The first error cancels the others."""
 
     async def offload(self, function: Callable[[], T], deadline: float) -> T:
         """Run someone else's blocking function, and stop waiting for it at the deadline."""

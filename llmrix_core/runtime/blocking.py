@@ -2,12 +2,14 @@
 
 import threading
 import time
+from asyncio import CancelledError
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, Future, ThreadPoolExecutor, wait
 from contextvars import copy_context
 from typing import TYPE_CHECKING, Any
 
 from llmrix_core.runtime.base import Job, Request, Response, T, drive
+from llmrix_core.runtime.watchdog import cancellation
 
 if TYPE_CHECKING:
     from llmrix_core.runtime.via_httpx import HttpxTransport
@@ -30,19 +32,21 @@ class BlockingRuntime:
         return self.load().open(request, deadline)
 
     async def sleep(self, seconds: float) -> None:
-        time.sleep(seconds)  # noqa: ASYNC251
+        if (cancellation.get() or threading.Event()).wait(seconds):
+            raise CancelledError
 
     async def gather(self, jobs: Sequence[Job[T]], limit: int) -> list[T]:
         if len(jobs) == 1:
             return [await jobs[0]()]
-        threads = ThreadPoolExecutor(limit, "llmrix")
+        cancelled, threads = threading.Event(), ThreadPoolExecutor(limit, "llmrix")
         try:
-            futures = [threads.submit(copy_context().run, _run, job) for job in jobs]
+            futures = [threads.submit(copy_context().run, _run, job, cancelled) for job in jobs]
             for future in wait(futures, return_when=FIRST_EXCEPTION).done:
                 future.result()
             return [future.result() for future in futures]
         finally:
-            threads.shutdown(wait=False, cancel_futures=True)
+            cancelled.set()
+            threads.shutdown(cancel_futures=True)
 
     async def offload(self, function: Callable[[], T], deadline: float) -> T:
         return in_thread(function).result(deadline - time.monotonic())
@@ -61,7 +65,8 @@ class BlockingRuntime:
         return Urllib3Transport()
 
 
-def _run(job: Job[T]) -> T:
+def _run(job: Job[T], cancelled: threading.Event) -> T:
+    cancellation.set(cancelled)
     return drive(job())
 
 

@@ -4,10 +4,11 @@ A finaliser can run while its thread holds any lock, so all that it may do is ha
 """
 
 import logging
-import os
 import threading
 from collections.abc import Callable
 from queue import SimpleQueue
+
+from llmrix_core.runtime.forks import after_fork
 
 logger = logging.getLogger("llmrix")
 
@@ -15,7 +16,7 @@ logger = logging.getLogger("llmrix")
 class _Janitor:
     def __init__(self) -> None:
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        after_fork(self._reset)
 
     def _reset(self) -> None:
         self._jobs: SimpleQueue[Callable[[], object]] = SimpleQueue()

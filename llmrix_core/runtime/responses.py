@@ -29,6 +29,8 @@ class BlockingResponse:
         return self._alarm.run(self._next, deadline)
 
     async def close(self) -> None:
+        if self._alarm.is_waiting():
+            self._alarm.ring()  # Another thread is reading, and holds the lock that closing takes.
         self._close()
 
     def abandon(self) -> None:

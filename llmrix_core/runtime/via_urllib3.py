@@ -18,19 +18,23 @@ from llmrix_core.runtime.watchdog import Alarm
 
 _IDLE_CONNECTIONS = 256
 _READ_SIZE = 256 * 1024
-# urllib3 sends the body under the connect timeout, which must not cut off a slow upload.
-_SLOWEST_UPLOAD_BYTES_PER_SECOND = 50_000
 
 _this_thread = threading.local()
 
 
 class _Pool(urllib3.HTTPConnectionPool):
-    """Shows the alarm its connection. urllib3 has no public way to, until the headers are in."""
+    """Leaves all waiting, past the connect, to the alarm. urllib3 has no public way to."""
 
     def _get_conn(self, timeout: float | None = None) -> Any:
         connection: Any = super()._get_conn(timeout)
         _this_thread.alarm.shut_down = lambda: connection.sock.shutdown(socket.SHUT_RDWR)
         return connection
+
+    def _validate_conn(self, conn: Any) -> None:
+        super()._validate_conn(conn)
+        if conn.is_closed:
+            conn.connect()
+        conn.timeout = None  # Else the connect timeout would also bound a slow upload.
 
 
 class _TlsPool(_Pool, urllib3.HTTPSConnectionPool):
@@ -48,8 +52,7 @@ class Urllib3Transport:
             self._pid, self._pools = os.getpid(), {}
         address = request.address
         pool, path = self._pools.get(address) or self._pools.setdefault(address, _pool(address))
-        upload = len(request.body or b"") / _SLOWEST_UPLOAD_BYTES_PER_SECOND
-        connect = min(request.connect_timeout + upload, max(deadline - monotonic(), 0.001))
+        connect = min(request.connect_timeout, max(deadline - monotonic(), 0.001))
         alarm = _this_thread.alarm = Alarm()
         send = partial(
             pool.urlopen,
@@ -69,7 +72,7 @@ class Urllib3Transport:
             del _this_thread.alarm
         alarm.shut_down = partial(urllib3.HTTPResponse.shutdown, response)  # type: ignore[arg-type]
         if "transfer-encoding" in response.headers:
-            next_piece = partial(next, response.stream(_READ_SIZE), b"")
+            next_piece = partial(next, response.stream(_READ_SIZE, decode_content=True), b"")
         else:
             next_piece = partial(response.read1, _READ_SIZE)
         close = partial(_close, response)

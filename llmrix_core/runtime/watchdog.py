@@ -3,43 +3,57 @@
 A socket timeout is no deadline: every byte that trickles in starts it again.
 """
 
-import os
 import threading
 import time
+from asyncio import CancelledError
 from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
 
 from llmrix_core.runtime.base import T, connection_error
+from llmrix_core.runtime.forks import after_fork
 
 _TICK = 0.05
 _TICKS_BEFORE_RESTING = 40
+
+# Blocking code's way to be cancelled: once this event is set, its waits raise `CancelledError`.
+cancellation = ContextVar[threading.Event | None]("llmrix_cancellation", default=None)
 
 
 class Alarm:
     """Bounds the blocking calls on one socket. `shut_down` must wake them from another thread."""
 
-    __slots__ = ("deadline", "rang", "shut_down")
+    __slots__ = ("_cancellation", "_deadline", "rang", "shut_down")
 
-    def __init__(self, shut_down: Callable[[], object] = lambda: None) -> None:
-        self.shut_down = shut_down
-        self.deadline = 0.0
+    def __init__(self) -> None:
+        self.shut_down: Callable[[], object] = lambda: None
         self.rang = False
+        self._cancellation = cancellation.get()
+        self._deadline = 0.0
 
     def run(self, blocking_call: Callable[[], T], deadline: float) -> T:
-        if deadline <= time.monotonic():
-            raise TimeoutError
-        self.deadline = deadline
-        _watchdog.watch(self)
-        try:
-            result = blocking_call()
-        except Exception as error:
-            late = self.rang or deadline <= time.monotonic()
-            raise (TimeoutError() if late else connection_error(error)) from None
-        finally:
-            _watchdog.unwatch(self)
-        if self.rang:
-            raise TimeoutError  # A socket that was shut down reads like a clean end.
-        return result
+        self._deadline = deadline
+        if not self.is_due():
+            _watchdog.watch(self)
+            try:
+                result = blocking_call()
+                if not self.rang:  # A socket that was shut down reads like a clean end.
+                    return result
+            except Exception as error:
+                if not (self.rang or self.is_due()):
+                    raise connection_error(error) from None
+            finally:
+                _watchdog.unwatch(self)
+        raise CancelledError if self._is_cancelled() else TimeoutError
+
+    def is_due(self) -> bool:
+        return self._deadline <= time.monotonic() or self._is_cancelled()
+
+    def is_waiting(self) -> bool:
+        return _watchdog.watches(self)
+
+    def _is_cancelled(self) -> bool:
+        return self._cancellation is not None and self._cancellation.is_set()
 
     def ring(self) -> None:
         self.rang = True
@@ -50,7 +64,7 @@ class Alarm:
 class _Watchdog:
     def __init__(self) -> None:
         self._reset()
-        os.register_at_fork(after_in_child=self._reset)
+        after_fork(self._reset)
 
     def _reset(self) -> None:
         self._watched: set[Alarm] = set()
@@ -68,13 +82,15 @@ class _Watchdog:
     def unwatch(self, alarm: Alarm) -> None:
         self._watched.discard(alarm)
 
+    def watches(self, alarm: Alarm) -> bool:
+        return alarm in self._watched
+
     def _run(self) -> None:
         while True:
             for _ in range(_TICKS_BEFORE_RESTING):
                 time.sleep(_TICK)
-                now = time.monotonic()
                 for alarm in self._watched.copy():
-                    if alarm.deadline <= now:
+                    if alarm.is_due():
                         alarm.ring()
             with self._lock:
                 # Cleared before the look, so that a read that starts now starts a new thread.

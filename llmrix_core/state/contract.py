@@ -48,7 +48,7 @@ class Load:
 
     `cooldown_until` is 0 for a healthy target. Once it has passed, one probe is let through, and
     it stays set until a probe succeeds. Until `rest_until`, which a server asked for, not even a
-    call with nowhere else to go is let through.
+    call with nowhere else to go is let through. A rest alone needs no probe after it.
     """
 
     in_flight: int = 0
@@ -58,6 +58,10 @@ class Load:
     latency_at: float | None = None
     conversations: float = 0.0
     conversations_at: float = 0.0
+
+    @property
+    def needs_probe(self) -> bool:
+        return self.cooldown_until > self.rest_until
 
     def recent_latency(self, now: float) -> float | None:
         fresh = self.latency_at is not None and now - self.latency_at < LATENCY_LIFETIME
@@ -83,6 +87,7 @@ class Chain(NamedTuple):
     distinctive: bool  # whether the reply is unlikely to occur in another conversation
     turns: int
     used_at: float  # `time.time()`; only orders one session's chains
+    rewrites: int = 0  # a bit for each recent turn that changed the prefix, the newest lowest
 
 
 @dataclass(slots=True)

@@ -1,14 +1,13 @@
 """The store of a single process."""
 
-import os
 import threading
-import weakref
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from time import monotonic
 
 from llmrix_core.config.schema import State
 from llmrix_core.runtime.base import Runtime
+from llmrix_core.runtime.forks import after_fork
 from llmrix_core.state.bounded import BoundedTable
 from llmrix_core.state.contract import (
     BUSY,
@@ -49,11 +48,12 @@ class MemoryStore:
         local = settings.local
         self._health = {target_id: _Health() for target_id in target_ids}
         self._meters = Meters(window, local.max_quota_partitions, local.quota_idle_timeout)
-        self._sessions = BoundedTable[_Session](
-            local.max_sessions, local.max_session_bytes, settings.session_ttl
-        )
+        bounds = local.max_sessions, local.max_session_bytes, settings.session_ttl
+        self._sessions = BoundedTable[_Session](*bounds)
+        # Every call without a session id leaves a pin, and those must not push out real sessions.
+        self._bare_pins = BoundedTable[_Session](*bounds)
         self._lock = threading.Lock()
-        _stores.add(self)
+        after_fork(self._start_afresh)
 
     @property
     def loads(self) -> Mapping[str, Load]:
@@ -104,7 +104,7 @@ class MemoryStore:
 
     async def forget(self, runtime: Runtime, session: str) -> Sequence[Chain]:
         with self._lock:
-            return _chains_of(self._sessions.pop(session))
+            return _chains_of(self._sessions.pop(session) or self._bare_pins.pop(session))
 
     async def aclose(self) -> None:
         """No write is ever left under way."""
@@ -119,7 +119,8 @@ class MemoryStore:
                 verdict.over_quota = meter, refusal
                 return verdict
         seats = admission.seats
-        if admission.session and (session := self._sessions.get(admission.session)):
+        key = admission.session
+        if key and (session := self._sessions.get(key) or self._bare_pins.get(key)):
             verdict.chains = _chains_of(session)
             verdict.pinned = session.pins.get(admission.pin or "")
             if verdict.pinned and verdict.pinned not in admission.crowded:
@@ -128,16 +129,16 @@ class MemoryStore:
             if refusal := self._refusal(seat, admission, now):
                 verdict.refusals[seat.id] = refusal
             elif verdict.seat is None:
-                verdict.seat, verdict.probe = seat, self._health[seat.id].cooldown_until > 0
+                verdict.seat, verdict.probe = seat, self._health[seat.id].needs_probe
                 if not every_seat:
                     break
         return verdict
 
     def _refusal(self, seat: Seat, admission: Admission, now: float) -> Refusal | None:
         health = self._health[seat.id]
-        if health.cooldown_until:
-            if health.rest_until > now:
-                return Refusal("rest", health.rest_until - now)
+        if health.rest_until > now:
+            return Refusal("rest", health.rest_until - now)
+        if health.needs_probe:
             cooling = health.cooldown_until > now or health.probe in health.leases
             if cooling and not admission.last_resort:
                 return Refusal("cooldown", max(health.cooldown_until - now, 0))
@@ -158,7 +159,7 @@ class MemoryStore:
         verdict.charged_in = self._meters.charge(meters, 1, admission.tokens, now)
 
     def _remember(self, update: SessionUpdate) -> None:
-        session = self._sessions.get(update.key) or _Session()
+        session = self._sessions.get(update.key) or self._bare_pins.pop(update.key) or _Session()
         if update.pin is not None:
             session.pins[update.pin[0]] = update.pin[1]
         for chain_id in update.dropped_chains:
@@ -168,7 +169,8 @@ class MemoryStore:
         size = _OVERHEAD_BYTES
         for chain in session.chains.values():
             size += _OVERHEAD_BYTES + len(chain.messages) + len(chain.tools)
-        self._sessions.put(update.key, session, size)
+        table = self._sessions if session.chains else self._bare_pins
+        table.put(update.key, session, size)
 
     def _start_afresh(self) -> None:
         """A forked child has none of its parent's calls in flight, nor the thread with the lock."""
@@ -191,7 +193,7 @@ def _pinned_first(seats: Sequence[Seat], pinned_id: str) -> Sequence[Seat]:
 
 def _penalise(health: _Health, penalty: Penalty, now: float) -> bool:
     health.failures += 1
-    if health.failures < penalty.threshold and not health.cooldown_until:
+    if health.failures < penalty.threshold and not health.needs_probe:
         return False
     was_cooling = health.cooldown_until > now
     health.failures = 0
@@ -199,12 +201,3 @@ def _penalise(health: _Health, penalty: Penalty, now: float) -> bool:
     if penalty.is_rest:
         health.rest_until = max(health.rest_until, now + penalty.cooldown)
     return not was_cooling
-
-
-def _after_fork() -> None:
-    for store in _stores:
-        store._start_afresh()
-
-
-_stores = weakref.WeakSet[MemoryStore]()
-os.register_at_fork(after_in_child=_after_fork)

@@ -52,7 +52,7 @@ class RoutingHints:
             object.__setattr__(self, name, targets)
         for name in ("max_cost_usd", "max_latency_ms", "input_tokens"):
             value = getattr(self, name)
-            if value is not None and not value >= 0:
+            if value is not None and not (isinstance(value, int | float) and value >= 0):
                 raise InvalidRequestError(f"{name} must be 0 or more, not {value!r}")
 
 

@@ -87,7 +87,7 @@ class ReplyAssembler:
 
         reasoning = str(delta.get("reasoning_content") or delta.get("reasoning") or "")
         refusal = str(delta.get("refusal") or "")
-        calls = [self._tools.add(call) for call in delta.get("tool_calls") or ()]
+        calls = self._tools.add(deltas) if (deltas := delta.get("tool_calls")) else []
         extras = {name: value for name in _EXTRA_FIELDS if (value := delta.get(name))}
         logprobs = choice.get("logprobs") or None
         chunk = ChatChunk(text, reasoning, refusal, calls, logprobs, extras or None)

@@ -1,5 +1,6 @@
 """Embeddings replies."""
 
+from array import array
 from typing import Any
 
 from pybase64 import b64decode
@@ -23,7 +24,7 @@ def decode_embeddings(body: bytes, expected: int) -> EmbeddingsReply:
                 f"the reply has {len(by_index)} distinct vectors for {expected} texts"
             )
         vectors = [_vector(by_index[index]) for index in range(expected)]
-        if len(set(map(len, vectors))) != 1 or not isinstance(vectors[0][0], float | int):
+        if len(set(map(len, vectors))) != 1 or not vectors[0]:
             raise ValueError
     except WRONG_SHAPE:
         raise malformed("list of embeddings") from None
@@ -33,4 +34,4 @@ def decode_embeddings(body: bytes, expected: int) -> EmbeddingsReply:
 def _vector(embedding: Any) -> Any:
     if isinstance(embedding, str):
         return memoryview(b64decode(embedding, validate=True)).cast("f").tolist()
-    return embedding
+    return array("d", embedding).tolist()

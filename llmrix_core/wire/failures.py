@@ -3,15 +3,14 @@
 import math
 import re
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
 import orjson
 
 from llmrix_core import errors
-
-MAX_MESSAGE_CHARS = 600
+from llmrix_core.wire.redaction import redact
 
 _OVERFLOW = re.compile(
     r"maximum context length|maximum model length|maximum allowed length|context window"
@@ -63,8 +62,7 @@ _REMEDIES = {
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> errors.LLMRixError:
     """The error that a reply with a failure status stands for."""
     if 300 <= status < 400:
-        message = f"HTTP {status}: redirects are not followed. Use the final base URL."
-        return errors.ModelNotFoundError(message, status=status)
+        return errors.ModelNotFoundError("a redirect, which is not followed", status=status)
     try:
         document = orjson.loads(body)
     except orjson.JSONDecodeError:
@@ -88,11 +86,17 @@ def from_document(document: Any, status: int | None = None) -> errors.LLMRixErro
     codes = [metadata.get("error_type") if isinstance(metadata, dict) else None]
     text = _message(detail)
     kind = _classify(status, map(str, [*codes, code, detail.get("type")]), text)
-    message = f"HTTP {status}: {text[:MAX_MESSAGE_CHARS].rstrip('.') or 'no message'}."
-    return kind(f"{message} {_REMEDIES.get(kind, '')}".rstrip(), status=status)
+    return kind(text, status=status)
 
 
-def _classify(status: int, codes: Any, text: str) -> type[errors.LLMRixError]:
+def make_safe(error: errors.LLMRixError, secrets: Iterable[str], texts: Iterable[str]) -> None:
+    """Until this has run, an error made here holds the server's own words, whatever they quote."""
+    said = redact(error.message, secrets, texts).rstrip(".") or "no message"
+    error.message = f"HTTP {error.status}: {said}. {_REMEDIES.get(type(error), '')}".rstrip()
+    error.args = (error.message,)
+
+
+def _classify(status: int, codes: Iterable[str], text: str) -> type[errors.LLMRixError]:
     by_status = _BY_STATUS.get(status, errors.ModelUnavailableError)
     if status == 401:
         return by_status
@@ -124,7 +128,7 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
         except ValueError:
             try:
                 seconds = parsedate_to_datetime(value).timestamp() - time.time()
-            except ValueError:
+            except (OverflowError, ValueError):
                 continue
         if math.isfinite(seconds):
             return max(seconds, 0.0)

@@ -12,14 +12,11 @@ WRONG_SHAPE = (AttributeError, LookupError, TypeError, ValueError)
 
 
 def encode(value: Any) -> bytes:
-    try:
-        return orjson.dumps(value, option=orjson.OPT_NON_STR_KEYS)
-    except orjson.JSONEncodeError as error:
-        raise InvalidRequestError(f"the request cannot be sent as JSON: {error}") from None
+    return encode_each([value])[0]
 
 
 def encode_each(values: Iterable[Any], *, sort_keys: bool = False) -> list[bytes]:
-    dumps, option = orjson.dumps, orjson.OPT_SORT_KEYS if sort_keys else 0
+    dumps, option = orjson.dumps, orjson.OPT_NON_STR_KEYS | (sort_keys and orjson.OPT_SORT_KEYS)
     try:
         return [dumps(value, option=option) for value in values]
     except orjson.JSONEncodeError as error:

@@ -1,7 +1,7 @@
 """Tool calls as servers really send them, made into separate calls with unique ids."""
 
 import secrets
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -39,10 +39,16 @@ class ToolCallAssembler:
         self._by_id: dict[tuple[Any, str], _Call] = {}
         self._named_again: _Call | None = None
 
-    def add(self, delta: Mapping[str, Any]) -> ToolCallDelta:
-        function = delta.get("function") or {}
-        index, given_id = delta.get("index"), str(delta.get("id") or "")
-        name, arguments = function.get("name") or "", _as_text(function.get("arguments"))
+    def add(self, deltas: Iterable[Mapping[str, Any]]) -> list[ToolCallDelta]:
+        pieces = []
+        for delta in deltas:
+            function, given_id = delta.get("function") or {}, str(delta.get("id") or "")
+            name, arguments = function.get("name") or "", _as_text(function.get("arguments"))
+            if given_id or name or arguments:
+                pieces.append(self._add(delta.get("index"), given_id, name, arguments))
+        return pieces
+
+    def _add(self, index: Any, given_id: str, name: str, arguments: str) -> ToolCallDelta:
         call = self._by_id.get((index, given_id)) or self._by_index.get(index)
         if call is None and index is None and self._calls:
             call = self._calls[-1]

@@ -15,6 +15,8 @@ def read_usage(usage: Any) -> Usage | None:
         if (total := _count(usage, "total_tokens")) is None:
             return None
         input_tokens = max(total - output_tokens, 0)
+    if not input_tokens and not output_tokens:
+        return None  # No request has no tokens: these are a placeholder's zeros.
     prompt_details = usage.get("prompt_tokens_details")
     cached = _count(prompt_details, "cached_tokens")
     return Usage(

@@ -147,7 +147,12 @@ class Parser:
     parse = staticmethod(json.loads)
 
 
-@pytest.mark.parametrize("parser", [json.loads, Parser()])
+class AsyncParser:
+    async def parse(self, text):
+        return json.loads(text)
+
+
+@pytest.mark.parametrize("parser", [json.loads, Parser(), AsyncParser()])
 def test_an_output_parser_fills_in_parsed(invoke, upstream, parser):
     upstream.script(answer('{"city": "Paris"}'), answer(tool_calls=[tool_call("f", {})]))
     assert invoke("Hi", output_parser=parser).parsed == {"city": "Paris"}

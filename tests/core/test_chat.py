@@ -104,6 +104,8 @@ def test_the_callers_data_is_left_alone(make_router, upstream, ask):
         ("Hi", {"tools": [len]}, "cannot be sent as JSON"),
         ("Hi", {"route": "generl"}, "Did you mean 'general'"),
         ("Hi", {"stream": True}, "'stream' is set by the method"),
+        ("Hi", {"execution": {"timeout": 1}}, "must be Execution"),
+        ("Hi", {"extra_body": "xy"}, "must be Mapping"),
         ("Hi", {"timeout": 0}, "timeout must be a positive"),
         ("Hi", {"max_tokens": "9"}, "max_tokens must be a whole number"),
         ("Hi", {"hints": {"tenant": "acme"}}, "must be RoutingHints"),

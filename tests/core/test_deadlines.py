@@ -1,17 +1,19 @@
 """Each deadline holds, pings or not, on the default transports and on a user's httpx client."""
 
 import contextlib
+import socket
 import time
 
 import httpx
 import pytest
 
-from llmrix_core import Execution, ModelTimeoutError, ResponseTooLargeError
+from llmrix_core import Execution, ModelConnectionError, ModelTimeoutError, ResponseTooLargeError
 from tests.configs import integration
 from tests.upstream import (
     PING,
     ROLE,
     STOP,
+    Exchange,
     answer,
     delta,
     eventually,
@@ -182,3 +184,20 @@ def test_an_endless_error_body_is_cut_short(router_with, upstream):
     with pytest.raises(Exception, match="HTTP 500") as caught:
         router_with().chat("Hi")
     assert len(str(caught.value)) < 1000
+
+
+def test_the_connect_timeout_holds_whatever_the_prompts_size(make_router):
+    # A listener whose queue is full leaves further connections unanswered.
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        address = listener.getsockname()
+        entry = integration(**{"base-url": f"http://127.0.0.1:{address[1]}"})
+        limits = {"connect-timeout": LIMIT, "max-retries": 0, "timeout": 5}
+        with socket.create_connection(address), pytest.raises(ModelConnectionError):
+            make_router({"a": entry}, execution=limits).chat("x" * 10**6)
+
+
+def test_a_slow_upload_is_not_cut_by_the_connect_timeout(make_router, upstream, monkeypatch):
+    receive = Exchange.do_POST
+    monkeypatch.setattr(Exchange, "do_POST", lambda self: time.sleep(0.6) or receive(self))
+    router = make_router({"a": integration(upstream)}, execution={"connect-timeout": LIMIT})
+    assert router.chat("x" * 2 * 10**7).attempts == 1

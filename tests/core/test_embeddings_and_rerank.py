@@ -5,7 +5,7 @@ import pytest
 import llmrix_core as llmrix
 from llmrix_core import Router
 from tests.configs import integration
-from tests.upstream import embed_by_length, failure, whole
+from tests.upstream import embed_by_length, eventually, failure, hang, whole
 
 TEXTS = ["x" * length for length in (3, 1, 5, 2, 4)]
 
@@ -69,6 +69,7 @@ def test_vectors_are_placed_by_index(make_router, upstream):
         vectors((0, [1.0]), (1, [1.0, 2.0])),
         vectors((0, []), (1, [])),
         vectors((0, "not base64"), (1, "AAA=")),
+        vectors((0, [1.0, 2.0]), (1, [1.0, None])),
         vectors((0, None), (1, None)),
         whole({"error": "busy"}),
     ],
@@ -110,13 +111,18 @@ def test_batches_wait_for_each_other_under_a_limit(make_router, upstream):
     assert lengths(router.embed(TEXTS, batch_size=1)) == [3, 1, 5, 2, 4]
 
 
-def test_a_failed_batch_fails_the_call(make_router, upstream):
+def test_a_failed_batch_fails_the_call_and_stops_the_others(make_router, upstream):
     def refuse_one(exchange):
-        (failure(400) if exchange.received.body["input"] == ["xx"] else embed_by_length)(exchange)
+        eventually(lambda: len(upstream.requests) >= 4)
+        (failure(400) if exchange.received.body["input"] == ["xx"] else hang)(exchange)
 
     upstream.on("/embeddings", refuse_one)
+    router = make_router({"a": serving(upstream)})
+    seen = []
+    router.subscribe(lambda event: seen.append(type(event).__name__))
     with pytest.raises(llmrix.InvalidRequestError):
-        make_router({"a": serving(upstream)}).embed(TEXTS, batch_size=1)
+        router.embed(TEXTS * 3, batch_size=1)
+    assert 4 <= seen.count("RequestCompleted") == seen.count("RequestStarted") <= 5
 
 
 @pytest.mark.parametrize("batch_size", [None, 2])

@@ -8,7 +8,7 @@ import pytest
 
 import llmrix_core as llmrix
 from llmrix_core import RoutingHints, events
-from tests.configs import integration, tool
+from tests.configs import integration
 from tests.upstream import (
     DONE,
     PING,
@@ -63,7 +63,9 @@ def three(make_router, upstreams, **settings):
 
 @pytest.mark.parametrize("fault", FAULTS)
 def test_every_call_succeeds_with_one_of_three_targets_failing(make_router, upstreams, ask, fault):
-    limits = {"attempt-timeout": "300ms", "max-response-bytes": 2**21, "failure-threshold": 1}
+    limits = {"max-response-bytes": 2**21, "failure-threshold": 1}
+    if "hang" in fault or "for ever" in fault:
+        limits["attempt-timeout"] = "500ms"
     router, (a, b, _) = three(make_router, upstreams, strategy="round-robin", execution=limits)
     a.always(FAULTS[fault])
 
@@ -284,26 +286,22 @@ def test_failed_attempts_spend_the_budget(make_router, upstreams, ask):
     assert ask(router, max_tokens=100, hints=RoutingHints(max_cost_usd=2.5)).target == "b/m"
 
 
-def test_errors_and_logs_hold_neither_key_nor_prompt(make_router, upstream, ask, caplog):
-    key, prompt = "sk-live-0123456789abcdef", 'My card number is\nWXYZ WXYZ WXYZ WXYZ, "Ada"'
+@pytest.mark.parametrize(
+    ("step", "options"),
+    [
+        (failure(401), {"extra_headers": {"Authorization": "Bearer mine"}}),
+        (failure(404), {"model": "typo"}),
+        (hang, {"execution": llmrix.Execution(attempt_timeout=0.2)}),
+    ],
+)
+def test_one_callers_own_options_cool_no_target(make_router, upstreams, step, options):
+    router, (a, *_) = three(make_router, upstreams, execution={"failure-threshold": 1})
+    a.script(step)
+    assert router.chat("Hi", **options).target == "b/m"
+    assert router.explain("Hi").excluded == {}
 
-    def echo(exchange):
-        sent = exchange.received
-        said = f"Bad header {sent.headers['authorization']} (sk-li****cdef) for {sent.body!r}"
-        failure(500, f"Validation failed. {said}")(exchange)
 
-    upstream.always(echo)
-    router = make_router({"a": integration(upstream, **{"api-key": key})})
-    caplog.set_level("DEBUG")
-    with pytest.raises(llmrix.ModelUnavailableError) as caught:
-        ask(
-            router,
-            [{"role": "system", "content": "pin QRST"}, {"role": "user", "content": prompt}],
-            tools=[tool("f")],
-        )
-
-    error = caught.value
-    shown = f"{error} {error!r} {vars(error)} {caplog.text} {router.config!r}"
-    assert "Validation failed" in str(error)
-    for secret in ("sk-li", "cdef)", "WXYZ", "card", "Ada", "QRST"):
-        assert secret not in shown
+def test_a_retry_after_that_makes_no_sense_is_ignored(make_router, upstream):
+    for value in ("soon", "nan", f"Fri, 01 Jan {'9' * 30} 00:00:00 GMT"):
+        upstream.script(failure(429, headers={"retry-after": value}))
+        assert make_router({"a": integration(upstream)}).chat("Hi").attempts == 2

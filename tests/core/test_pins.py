@@ -115,6 +115,15 @@ def test_a_side_call_elsewhere_leaves_the_pin(make_router, upstreams):
     assert router.explain("Hi", session_id="t1").pinned == home
 
 
+def test_a_side_call_that_the_pinned_server_refuses_leaves_the_pin(make_router, upstreams):
+    a, b = upstreams(2)
+    router = make_router({"a": integration(a), "b": integration(b)})
+    router.chat([system(), user("Hi")], session_id="t1")
+    a.script(failure(400, code="context_length_exceeded"))
+    assert router.chat("Summarise", session_id="t1").target == "b/m"
+    assert router.explain("Hi", session_id="t1").pinned == "a/m"
+
+
 def test_tenants_share_no_pin_and_ending_a_session_drops_it(make_router, upstreams):
     router = replicas(make_router, upstreams(2))
     acme, other = RoutingHints(tenant="acme"), RoutingHints(tenant="other")
@@ -135,3 +144,12 @@ def test_sessions_are_bounded_by_count(make_router, upstreams):
         router.chat("Hi", session_id=session)
     pinned = [router.explain("Hi", session_id=s).pinned is not None for s in ("t1", "t2", "t3")]
     assert pinned == [True, False, True]
+
+
+def test_calls_without_a_session_do_not_push_out_real_sessions(make_router, upstream):
+    state = {"local": {"max-sessions": 3}}
+    router = make_router({"a": integration(upstream, provider="vllm")}, "balanced", state=state)
+    router.chat("Hi", session_id="t1")
+    for number in range(10):
+        router.chat(f"Question {number}")
+    assert [release.outcome for release in router.end_session("t1")] == ["released"]

@@ -132,6 +132,7 @@ SPECIAL = {
         ({}, USAGE, None),
         ({"input-cost-per-million": 2}, USAGE, None),
         (BASE, None, None),
+        (BASE, {"prompt_tokens": 0, "completion_tokens": 0}, None),
         (BASE, {"prompt_tokens": -1}, None),
     ],
 )

@@ -6,7 +6,7 @@ import pytest
 
 from llmrix_core import Lane, RoutingHints
 from tests.configs import assistant, integration, system, tool, user
-from tests.upstream import answer, cut, failure, hang, tool_call, whole
+from tests.upstream import answer, cut, delta, failure, hang, stream, tool_call, whole
 
 OK = assistant("OK")
 OLD = [system(), user("one"), OK, user("two")]
@@ -85,8 +85,21 @@ def test_the_release_goes_to_the_holder_with_its_own_key(make_router, upstreams,
             for r in sent
         ]
 
-    assert releases(a) == [("Bearer key-a", OLD, 1)]
+    assert releases(a) == [("Bearer key-a", OLD, 1), ("Bearer key-a", OLD, 0)]
     assert releases(b) == [("Bearer key-b", TRIMMED, 0)]
+
+
+@pytest.mark.parametrize("chain", [None, "main"])
+def test_a_chain_that_wanders_keeps_one_owner_on_each_target(make_router, upstreams, chain):
+    a, b = upstreams(2)
+    pool = {name: integration(u, provider="vllm") for name, u in (("a", a), ("b", b))}
+    router, history = make_router(pool, "round-robin"), [system()]
+    for turn in range(6):
+        history.append(user(f"Question {turn}"))
+        history.append(router.chat(history, session_id="t1", chain=chain).message)
+
+    assert [len({str(chat["vllm_xargs"]) for chat in u.chats}) for u in (a, b)] == [1, 1]
+    assert sorted(release.target for release in router.end_session("t1")) == ["a/m", "b/m"]
 
 
 @pytest.mark.parametrize(
@@ -113,7 +126,7 @@ def test_a_server_without_release_is_asked_once(router, upstream, caplog):
     trim(router)
     router.end_session("ada@example.com")
     assert outcomes(router) == [("rewrite", "unsupported"), ("end", "unsupported")]
-    assert len(upstream.releases) == caplog.text.count("plugin") == 1
+    assert len(upstream.releases) == caplog.text.count("LLMRix plugin") == 1
 
 
 def test_a_window_that_no_server_accepted_is_not_recorded(router, upstream):
@@ -121,6 +134,22 @@ def test_a_window_that_no_server_accepted_is_not_recorded(router, upstream):
     with pytest.raises(Exception, match="scripted failure"):
         router.chat(OLD, session_id="t1")
     assert router.end_session("t1") == []
+
+
+def test_a_window_whose_stream_broke_is_still_released(router, upstream):
+    upstream.script(stream(delta(content="A"), then=cut))
+    with pytest.raises(Exception, match="cut off"), router.stream(OLD, session_id="t1") as chunks:
+        list(chunks)
+    assert [release.outcome for release in router.end_session("t1")] == ["released"]
+
+
+def test_a_window_is_sent_and_released_in_the_callers_own_key_order(make_router, upstream):
+    router = make_router({"a": integration(upstream, provider="local")})
+    call = {"id": "c1", "function": {"name": "f", "arguments": {"z": 1, "a": 2}}}
+    window = [user("Hi") | {"tool_calls": 1}, {"role": "assistant", "tool_calls": [call]}]
+    router.chat(window, session_id="t1")
+    router.end_session("t1")
+    assert [json.dumps(r.body["messages"]) for r in upstream.requests] == [json.dumps(window)] * 2
 
 
 def test_ending_a_session_releases_each_chain_once(router, upstream):

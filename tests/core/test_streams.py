@@ -2,6 +2,8 @@
 
 import asyncio
 import gc
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -242,3 +244,39 @@ async def test_cancelling_reaches_the_upstream_and_blames_no_one(upstream, phase
         await asyncio.to_thread(eventually, lambda: not upstream.sockets)
         assert router.explain("Hi").excluded == {}
         assert (len(upstream.chats), (await router.achat("Hi")).text) == (1, "Next")
+
+
+def test_an_empty_tool_delta_is_no_call(make_router, upstream):
+    upstream.script(stream(delta(content="Hello", tool_calls=[{"index": 0, "function": {}}]), STOP))
+    assert read(make_router({"a": integration(upstream)}))[1].tool_calls == []
+
+
+@pytest.mark.parametrize("step", [stream(HELLO, then=hang), stream(0.3, HELLO, then=hang)])
+def test_a_stream_can_be_closed_while_someone_else_reads_it(make_router, upstream, step):
+    upstream.script(step)
+    router = make_router({"a": integration(upstream, model=ONE_AT_A_TIME)})
+    chunks = router.stream("Hi")
+    with ThreadPoolExecutor(1) as thread:
+        reading = thread.submit(list, chunks)
+        eventually(lambda: upstream.chats)
+        time.sleep(0.1)
+        chunks.close()
+        assert len(reading.result(10)) <= 1
+    eventually(lambda: not upstream.sockets)
+    assert router.explain("Hi").excluded == {}
+
+
+def test_a_failed_stream_never_reads_as_a_finished_one(make_router, upstream):
+    upstream.script(stream(HELLO, then=cut))
+    with make_router({"a": integration(upstream)}).stream("Hi") as chunks:
+        for _ in range(2):
+            with pytest.raises(llmrix.IncompleteStreamError):
+                list(chunks)
+
+
+def test_stream_options_can_be_left_out(make_router, upstream):
+    router = make_router({"a": integration(upstream)})
+    for extra_body in {}, {"stream_options": None}:
+        with router.stream("Hi", extra_body=extra_body) as chunks:
+            list(chunks)
+    assert ["stream_options" in body for body in upstream.chats] == [True, False]

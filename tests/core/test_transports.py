@@ -97,9 +97,16 @@ def test_the_users_own_httpx_clients_carry_the_calls(make_router, upstream, ask)
 
 
 def test_a_compressed_reply_is_read(make_router, upstream):
-    body = json.dumps({"choices": [{"message": {"content": "x" * 10**6}}]}).encode()
-    upstream.script(whole(gzip.compress(body), headers={"content-encoding": "gzip"}))
-    assert len(make_router({"a": integration(upstream)}).chat("Hi").text) == 10**6
+    body = gzip.compress(json.dumps({"choices": [{"message": {"content": "x" * 10**6}}]}).encode())
+
+    def in_chunks(exchange):
+        exchange.send_head(200, {"content-encoding": "gzip", "transfer-encoding": "chunked"})
+        for piece in (body[:5], body[5:], b""):
+            exchange.send_chunk(piece)
+
+    upstream.script(whole(body, headers={"content-encoding": "gzip"}), in_chunks)
+    router = make_router({"a": integration(upstream)}, execution={"max-retries": 0})
+    assert [len(router.chat("Hi").text) for _ in range(2)] == [10**6] * 2
 
 
 def test_a_stream_without_chunked_encoding_is_not_held_back(make_router, upstream):

@@ -145,6 +145,13 @@ def test_failures_in_a_row_start_a_cooldown(store):
     assert store.take(A, last_resort=True).probe
 
 
+def test_a_rest_that_has_ended_needs_no_probe(store):
+    store.take(A)
+    store.end(penalty=Penalty(1, 0.05, is_rest=True))
+    time.sleep(0.08)
+    assert [(v.seat, v.probe) for v in (store.take(A), store.take(A))] == [(A, False)] * 2
+
+
 def test_one_probe_follows_a_cooldown(store):
     store.take(A)
     store.end(penalty=Penalty(1, 0))

@@ -18,6 +18,10 @@ local function health(id)
   return records[id]
 end
 
+local function needs_probe(record)
+  return record.cooldown_until > record.rest_until
+end
+
 local function change(id)
   changed[id] = true
   return health(id)

@@ -14,8 +14,8 @@ end
 
 local function seat_refusal(seat)
   local record = health(seat.target)
-  if record.cooldown_until > 0 then
-    if record.rest_until > now then return {'rest', record.rest_until - now} end
+  if record.rest_until > now then return {'rest', record.rest_until - now} end
+  if needs_probe(record) then
     local probing = record.probe and redis.call('ZSCORE', LEASES, record.probe)
     if (record.cooldown_until > now or probing) and not call.last_resort then
       return {'cooldown', math.max(record.cooldown_until - now, 0)}
@@ -74,7 +74,7 @@ local chains = {}
 if SESSION then chains, answer.pinned = read_session() end
 local seat = choose()
 if seat then
-  answer.seat, answer.probe = seat.target, health(seat.target).cooldown_until > 0
+  answer.seat, answer.probe = seat.target, needs_probe(health(seat.target))
   if not call.inspect then reserve(seat) end
 end
 return {finish(answer), unpack(chains)}

@@ -4,7 +4,7 @@ local record = change(call.target)
 -- Returns whether a cooldown began.
 local function penalise(penalty)
   record.failures = record.failures + 1
-  if record.failures < penalty.threshold and record.cooldown_until == 0 then return false end
+  if record.failures < penalty.threshold and not needs_probe(record) then return false end
   local was_cooling, ends = record.cooldown_until > now, now + penalty.cooldown
   record.failures, record.cooldown_until = 0, math.max(record.cooldown_until, ends)
   if penalty.is_rest then record.rest_until = math.max(record.rest_until, ends) end

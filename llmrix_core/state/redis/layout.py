@@ -55,4 +55,5 @@ def encode_chain(chain: Chain) -> bytes:
 
 def decode_chains(stored: Iterable[bytes]) -> list[Chain]:
     """Fields that a later release added are passed over."""
-    return [Chain._make(map(orjson.loads(one).__getitem__, Chain._fields)) for one in stored]
+    records = (Chain._field_defaults | orjson.loads(one) for one in stored)
+    return [Chain._make(map(record.__getitem__, Chain._fields)) for record in records]

@@ -8,8 +8,6 @@ Invariants:
 
 import asyncio
 import logging
-import os
-import weakref
 from collections.abc import Callable, Coroutine, Iterable, Mapping, Sequence
 from functools import partial
 from time import monotonic
@@ -20,6 +18,7 @@ import orjson
 from llmrix_core.config.schema import State
 from llmrix_core.runtime.base import Runtime, drive
 from llmrix_core.runtime.blocking import BlockingRuntime
+from llmrix_core.runtime.forks import after_fork
 from llmrix_core.state.contract import (
     Admission,
     Chain,
@@ -54,7 +53,7 @@ class RedisStore:
         self._writer = Writer(settings)
         self._snapshot = Snapshot(target_ids)
         self._leases = LeaseKeeper(settings.redis.lease_ttl, self._renew)
-        _stores.add(self)
+        after_fork(self._start_afresh)
 
     @property
     def loads(self) -> Mapping[str, Load]:
@@ -175,12 +174,3 @@ class RedisStore:
         self._leases.start_afresh()
         self._snapshot.start_afresh()
         self._link.blocking.close()
-
-
-def _after_fork() -> None:
-    for store in _stores:
-        store._start_afresh()
-
-
-_stores = weakref.WeakSet[RedisStore]()
-os.register_at_fork(after_in_child=_after_fork)
