@@ -22,7 +22,7 @@ class CacheAwareTrimMiddleware(AgentMiddleware[Any, Any, Any]):
     ) -> None:
         super().__init__()
         self.max_tokens, self.keep, self.token_counter = max_tokens, keep, token_counter
-        trim_in_steps(max_tokens=max_tokens, keep=keep)
+        trim_in_steps([], max_tokens, keep=keep, token_counter=token_counter)  # Refuses bad ones.
 
     def wrap_model_call(
         self, request: ModelRequest[Any], handler: Callable[[ModelRequest[Any]], ModelResponse[Any]]

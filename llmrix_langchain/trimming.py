@@ -1,20 +1,22 @@
 """Trimming LangChain's messages in steps, for chains and graphs."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from functools import partial
-from typing import Any, TypeAlias, overload
+from typing import Any, Literal, TypeAlias, cast, overload
 
 from langchain_core.language_models import BaseLanguageModel
 from langchain_core.messages import BaseMessage, MessageLikeRepresentation, convert_to_messages
 from langchain_core.prompt_values import PromptValue
 from langchain_core.runnables import Runnable, RunnableLambda
 
-from llmrix_core import estimate_tokens, kept_in_steps
+from llmrix_core import InvalidRequestError, estimate_tokens, kept_in_steps
 from llmrix_langchain._errors import StandardErrors
 from llmrix_langchain._messages import to_wire
 
 History: TypeAlias = Iterable[MessageLikeRepresentation] | PromptValue
-TokenCounter: TypeAlias = Callable[[list[BaseMessage]], int] | BaseLanguageModel[Any]
+TokenCounter: TypeAlias = (
+    Callable[[list[BaseMessage]], int] | BaseLanguageModel[Any] | Literal["approximate"]
+)
 
 
 @overload
@@ -47,12 +49,13 @@ def trim_in_steps(
 
     Give it the whole history each time, and do not store what it returns. Past `max_tokens`, it
     cuts down to the `keep` share of the room that the system prompt leaves. `token_counter` is a
-    model, or a function of a list of messages; it is given one message at a time.
+    model, or a function of a list of messages; it is given one message at a time. The default,
+    also called `approximate`, is an estimate.
     """
     trim = partial(_trim, max_tokens=max_tokens, keep=keep, token_counter=token_counter)
     if messages is None:
         trim([])  # A mistake in the limits shows now, and not in the first call.
-        return RunnableLambda(lambda history: trim(history), name="trim_in_steps")
+        return RunnableLambda(trim, name="trim_in_steps")
     return trim(messages)
 
 
@@ -62,13 +65,19 @@ def _trim(
     messages = convert_to_messages(history)
     with StandardErrors():
         wire = to_wire(messages)
-        tokens = _count(messages, token_counter) if token_counter else map(estimate_tokens, wire)
-        kept = kept_in_steps([sent["role"] for sent in wire], list(tokens), max_tokens, keep)
+        count = _counting(token_counter)
+        tokens = [count([one]) for one in messages] if count else list(map(estimate_tokens, wire))
+        kept = kept_in_steps([sent["role"] for sent in wire], tokens, max_tokens, keep)
     return [messages[index] for index in kept]
 
 
-def _count(messages: Sequence[BaseMessage], counter: TokenCounter) -> list[int]:
-    count = (
-        counter.get_num_tokens_from_messages if isinstance(counter, BaseLanguageModel) else counter
-    )
-    return [count([message]) for message in messages]
+def _counting(counter: TokenCounter | None) -> Callable[[list[BaseMessage]], int] | None:
+    if counter is None or counter == "approximate":
+        return None
+    # By name, since a model with bound tools is no `BaseLanguageModel`.
+    count: Any = getattr(counter, "get_num_tokens_from_messages", counter)
+    if not callable(count):
+        raise InvalidRequestError(
+            "token_counter must be a model, a function of a list of messages or 'approximate'"
+        )
+    return cast("Callable[[list[BaseMessage]], int]", count)

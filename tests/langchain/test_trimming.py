@@ -1,3 +1,7 @@
+import pickle
+import subprocess
+import sys
+
 import pytest
 from langchain_core.exceptions import ContextOverflowError
 from langchain_core.messages import HumanMessage
@@ -13,7 +17,9 @@ THREAD = {"configurable": {"thread_id": "t1"}}
 
 @pytest.fixture
 def model(upstream):
-    return ChatLLMRix(model="m", base_url=upstream.url, provider="inference-affinity")
+    model = ChatLLMRix(model="m", base_url=upstream.url, provider="inference-affinity")
+    with model.router:
+        yield model
 
 
 def sizes(upstream):
@@ -43,10 +49,11 @@ def test_a_long_tool_loop_keeps_its_question(model, upstream, caller):
     assert [release["messages_released_index"] for release in upstream.releases] == [2]
 
 
-def test_it_fits_in_a_chain(model, upstream):
+def test_it_fits_in_a_chain_and_can_be_pickled(call, model, upstream):
     prompt = ChatPromptTemplate([("system", "Be brief."), ("placeholder", "{history}")])
     history = [(role, "x" * 40) for role in ("user", "ai") * 4 + ("user",)]
-    (prompt | trim_in_steps(max_tokens=120) | model).invoke({"history": history})
+    trim = pickle.loads(pickle.dumps(trim_in_steps(max_tokens=120)))
+    call(prompt | trim | model, {"history": history})
     assert [message["role"] for message in upstream.chats[0]["messages"]] == [
         "system",
         "user",
@@ -55,10 +62,11 @@ def test_it_fits_in_a_chain(model, upstream):
     ]
 
 
-def test_it_returns_the_callers_own_messages_and_counts_with_a_model(model):
+def test_it_returns_the_callers_own_messages_with_each_kind_of_counter(model):
     history = [HumanMessage("x" * 400), HumanMessage("Hi")]
-    (kept,) = trim_in_steps(history, max_tokens=50, token_counter=model)
-    assert kept is history[1]
+    for counter in None, "approximate", model, model.bind_tools([weather]):
+        (kept,) = trim_in_steps(history, max_tokens=50, token_counter=counter)
+        assert kept is history[1]
 
 
 def test_a_message_that_cannot_fit_is_an_overflow():
@@ -69,3 +77,12 @@ def test_a_message_that_cannot_fit_is_an_overflow():
 def test_bad_limits_are_refused_at_once():
     with pytest.raises(InvalidRequestError, match="keep"):
         CacheAwareTrimMiddleware(max_tokens=10, keep=2)
+    with pytest.raises(InvalidRequestError, match="token_counter"):
+        CacheAwareTrimMiddleware(max_tokens=10, token_counter="exact")
+    with pytest.raises(InvalidRequestError, match="max_tokens"):
+        trim_in_steps(["Hi"])
+
+
+def test_agents_and_graphs_are_not_imported_until_they_are_needed():
+    code = "import sys, llmrix_langchain; print({'langchain', 'langgraph'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
