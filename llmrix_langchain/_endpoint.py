@@ -10,6 +10,7 @@ from urllib.parse import urlencode
 from pydantic import SecretStr
 
 from llmrix_core import ConfigurationError, Credentials, Router, as_router
+from llmrix_langchain._deadlines import DEFAULTS, Limits, execution_for, limits_in
 
 ENDPOINT_ARGUMENTS = (
     "base_url",
@@ -24,8 +25,10 @@ ENDPOINT_ARGUMENTS = (
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Endpoint:
-    """What a router was built from, for a dump. The key itself is in the router alone."""
+    """What a router was built from. The key itself is in the router alone."""
 
+    model: str
+    limits: Limits
     base_url: str | list[str] | None
     provider: str | None
     organization: str | None
@@ -46,8 +49,7 @@ def connect(operation: str, fields: dict[str, Any]) -> dict[str, Any]:
     if "router" not in fields:
         if "model_name" not in fields:
             raise ConfigurationError("pass router=, or model= with base_url=")
-        headers = fields.get("default_headers") or {}
-        return fields | _build(operation, fields["model_name"], headers, **given)
+        return fields | _build(operation, fields, **given)
     # `configurable_fields` makes a model anew from all its fields, its `endpoint` among them.
     named = ["model"] if "model_name" in fields and "endpoint" not in fields else []
     if named or given:
@@ -63,8 +65,7 @@ def revealed(secret: Any) -> Any:
 
 def _build(
     operation: str,
-    model: str,
-    default_headers: Mapping[str, Any],
+    fields: Mapping[str, Any],
     base_url: str | Sequence[str] | None = None,
     provider: str | None = None,
     api_key: str | SecretStr | Callable[[], str] | None = None,
@@ -73,22 +74,25 @@ def _build(
     **extensions: Any,
 ) -> dict[str, Any]:
     urls = _with_query(base_url, default_query)
-    endpoint = Endpoint(urls, provider, organization, api_key is not None)
+    endpoint = Endpoint(
+        fields["model_name"], limits_in(fields), urls, provider, organization, api_key is not None
+    )
     if urls is None and provider in (None, "openai") and not organization:
         organization = os.environ.get("OPENAI_ORG_ID") or os.environ.get("OPENAI_ORGANIZATION")
     headers = {"OpenAI-Organization": organization} if organization else {}
-    headers |= {name: revealed(value) for name, value in default_headers.items()}
+    headers |= {name: revealed(value) for name, value in fields.get("default_headers", {}).items()}
     if inspect.iscoroutinefunction(api_key):
         raise ConfigurationError("api_key cannot be an async function; pass a plain one")
     if callable(api_key):
         extensions["authenticators"], api_key = {"bearer": _FetchedKey(api_key)}, "fetched"
     router = Router.for_model(
-        model,
+        endpoint.model,
         urls,
         provider=provider,
         api_key=revealed(api_key),
         operation=operation,
         headers=headers,
+        execution=execution_for(endpoint.limits, DEFAULTS),
         **extensions,
     )
     return {"router": router, "endpoint": endpoint}

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, InstanceOf, NonNegativeInt, S
 
 from llmrix_core import Execution, Router, RoutingHints, Target
 from llmrix_langchain._arguments import read_arguments
-from llmrix_langchain._deadlines import Timeout, execution_for, layered, read_timeout
+from llmrix_langchain._deadlines import DEFAULTS, Timeout, execution_for, layered, limits_in
 from llmrix_langchain._endpoint import Endpoint, revealed
 from llmrix_langchain._origin import Origin
 
@@ -52,26 +52,24 @@ class Routed(BaseModel):
         resolved = self.router.routes.resolve(route or self.route, self._operation)
         return resolved.offering(self._operation)
 
-    def _options(
-        self, given: Mapping[str, Any], origin: Origin, idle: float | None = None
-    ) -> dict[str, Any]:
+    def _options(self, given: Mapping[str, Any], origin: Origin) -> dict[str, Any]:
         """The keywords of the router's call."""
         options = {"route": self.route, **given}
-        if self.model_name and self.model_name != self._targets()[0].model.name:
+        endpoint = self.endpoint
+        if self.model_name and (endpoint is None or self.model_name != endpoint.model):
             options.setdefault("model", self.model_name)  # A copy that was given another name.
         if self.extra_body:
             options["extra_body"] = {**self.extra_body, **(options.get("extra_body") or {})}
         # A router of our own making has the headers, so that its releases carry them too.
-        if self.default_headers and self.endpoint is None:
+        if self.default_headers and endpoint is None:
             headers = {name: revealed(value) for name, value in self.default_headers.items()}
             options["extra_headers"] = {**headers, **(options.get("extra_headers") or {})}
         options["hints"] = self._hints(options.get("hints"), origin)
-        options["execution"] = layered(
-            self._execution(self.timeout, idle, self.max_retries),
-            self.execution,
-            self._execution(options.pop("timeout", None), None, None),
-            options.get("execution"),
-        )
+        execution = self._own_execution()
+        if (timeout := options.pop("timeout", None)) is not None:
+            limits = timeout, None, None, None
+            execution = layered(execution, execution_for(limits, self.router.config.execution))
+        options["execution"] = layered(execution, options.get("execution"))
         return options
 
     def _hints(self, given: Any, origin: Origin) -> Any:
@@ -85,8 +83,12 @@ class Routed(BaseModel):
     def _own_tenant(self) -> str | None:
         return self.hints.tenant if self.hints else None
 
-    def _execution(self, timeout: Any, idle: float | None, retries: int | None) -> Execution | None:
-        if timeout is None and idle is None and retries is None:
+    def _own_execution(self) -> Execution | None:
+        """The deadlines and retries of this object that its router does not have already."""
+        limits = limits_in(vars(self))
+        if self.endpoint is None:
+            return execution_for(limits, self.router.config.execution)
+        if limits == self.endpoint.limits:
             return None
-        whole_call = self.router.config.execution.timeout
-        return execution_for(read_timeout(timeout), idle, retries, whole_call)
+        # A copy with limits of its own, over a router that was built with the original's.
+        return layered(DEFAULTS, execution_for(limits, DEFAULTS))

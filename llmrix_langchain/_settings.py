@@ -84,7 +84,7 @@ class ChatSettings(Routed, OriginAwareChatModel):
         self, messages: list[BaseMessage], body: dict[str, Any], origin: Origin, *, streams: bool
     ) -> dict[str, Any]:
         """The arguments of the router's call."""
-        call = self._options(body, origin, self.stream_chunk_timeout)
+        call = self._options(body, origin)
         for name in _REFUSED_IN_A_CALL.keys() & call.keys():
             raise UnsupportedRequestError(f"{name} is not supported: {_REFUSED_IN_A_CALL[name]}")
         call["messages"] = to_wire(messages)

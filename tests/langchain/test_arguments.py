@@ -114,6 +114,8 @@ def test_a_calls_settings_go_over_the_models(call, router, upstream):
         ({"api_key": KEY, "openai_api_key": KEY}, "another name"),
         ({"api_key": httpx.AsyncClient.aclose}, "async function"),
         ({"timeout": 0}, "positive number"),
+        ({"max_retries": -1}, "max.retries"),
+        ({"execution": KEY}, "Execution"),
         ({"default_headers": {"x-key": f"{KEY}\n"}}, "x-key"),
         ({"temperature": KEY}, "temperature"),
         ({"model": None}, "pass router="),
@@ -171,6 +173,21 @@ def test_max_retries(router, upstream, retries):
     with pytest.raises(ModelUnavailableError):
         ChatLLMRix(router=router, max_retries=retries).invoke("Hi")
     assert len(upstream.chats) == 1 + retries
+
+
+def test_a_router_that_is_built_has_the_models_limits(at):
+    llm = at(timeout=(2, 30), max_retries=4, execution=Execution(cooldown=7))
+    assert llm.router.config.execution == Execution(
+        connect_timeout=2, attempt_timeout=30, stream_idle_timeout=30, max_retries=4, cooldown=7
+    )
+
+
+@pytest.mark.parametrize(("retries", "chats"), [(0, 1), (None, 1 + Execution().max_retries)])
+def test_a_copys_limits_replace_those_that_its_router_was_built_with(at, upstream, retries, chats):
+    upstream.always(failure(503))
+    with pytest.raises(ModelUnavailableError):
+        at(max_retries=2).model_copy(update={"max_retries": retries}).invoke("Hi")
+    assert len(upstream.chats) == chats
 
 
 def test_own_http_clients_carry_the_calls(at, upstream, loop):
