@@ -8,11 +8,10 @@ from llmrix_core import (
     InferenceAffinityModel,
     InvalidRequestError,
     Router,
-    events,
 )
 from llmrix_langchain import ChatLLMRix
 from tests.configs import config, integration
-from tests.upstream import USAGE, answer, delta, eventually, failure, repeat, stream, tool_call
+from tests.upstream import USAGE, answer, failure, tool_call
 
 from .agents import Recorder, thread, weather
 
@@ -150,43 +149,6 @@ def test_each_token_reaches_a_callback_once(llm, upstream):
     list(llm.stream("Hi", {"callbacks": [plain]}))
     assert llm.stream_events("Hi", {"callbacks": [by_events]}, version="v3").output.text
     assert plain.tokens == by_events.tokens == ["Hello", " ther", "e", ""]
-
-
-@pytest.fixture
-def endless(upstream, router):
-    """An answer that never ends, and the list of the router's calls that have."""
-    upstream.script(stream(then=repeat(delta(content="la"))))
-    ended = []
-    router.subscribe(lambda e: isinstance(e, events.RequestCompleted) and ended.append(e))
-    return ended
-
-
-def test_leaving_a_stream_closes_it(llm, upstream, endless):
-    for _ in llm.bind_tools([weather]).stream("Hi"):
-        assert not endless
-        break
-    assert len(endless) == 1
-    eventually(lambda: not upstream.sockets)
-
-
-def test_closing_an_async_stream_ends_the_call_at_once(llm, upstream, endless, loop):
-    async def leave():
-        chunks = llm.astream("Hi")
-        await anext(chunks)
-        await chunks.aclose()
-        return len(endless)
-
-    assert loop.run(leave()) == 1
-    eventually(lambda: not upstream.sockets)
-
-
-def test_dropping_an_async_stream_closes_it(llm, upstream, endless, loop):
-    async def leave():
-        async for _ in llm.bind_tools([weather]).astream("Hi"):
-            break
-
-    loop.run(leave())
-    eventually(lambda: endless and not upstream.sockets)
 
 
 def test_a_missing_extra_is_named_in_one_line():

@@ -2,8 +2,10 @@
 
 import asyncio
 import copy
+import multiprocessing
 import pickle
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
+from operator import methodcaller
 
 import pytest
 from langchain_core.caches import InMemoryCache
@@ -22,7 +24,7 @@ from llmrix_langchain import (
 )
 from tests.upstream import answer
 
-from .agents import Person, Recorder, thread
+from .agents import Caller, KeepLast, Person, Recorder, agent_over, thread
 
 pytestmark = pytest.mark.filterwarnings("ignore::langchain_core._api.LangChainBetaWarning")
 
@@ -117,6 +119,12 @@ def used(request, upstream):
         yield subject, *USES[request.param]
 
 
+@pytest.fixture(scope="module")
+def workers():
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        yield pool
+
+
 def test_a_copy_shares_the_router_and_a_pickle_has_its_own(used, upstream):
     subject, method, arguments, is_right = used
     getattr(subject, method)(*arguments)
@@ -136,6 +144,32 @@ def test_one_object_serves_threads_and_one_event_loop_after_another(used):
 
     with ThreadPoolExecutor(4) as pool:
         assert all(pool.map(work, range(4)))
+
+
+def test_sync_and_async_calls_mix_inside_a_running_loop_as_in_jupyter(used):
+    subject, method, arguments, is_right = used
+
+    async def cell():
+        return getattr(subject, method)(*arguments), await getattr(subject, f"a{method}")(
+            *arguments
+        )
+
+    assert all(map(is_right, asyncio.run(cell())))
+
+
+def test_a_sync_agent_streams_and_releases_inside_a_running_loop(llm, upstream):
+    async def cell():
+        Caller("stream", None).converse(agent_over(llm, KeepLast(3)), thread("t1"), *"123")
+        return llm.end_session("t1")
+
+    assert len(asyncio.run(cell())) == 1
+    assert (len(upstream.chats), len(upstream.releases)) == (3, 2)
+
+
+def test_one_object_works_in_other_processes(used, workers):
+    subject, method, arguments, is_right = used
+    use = methodcaller(method, *arguments)
+    assert all(map(is_right, [use(subject), *workers.map(use, [subject] * 2), use(subject)]))
 
 
 class Foreign(FakeListChatModel):

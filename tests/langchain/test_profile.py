@@ -62,3 +62,10 @@ def test_a_tokenizer_of_your_own_counts_the_text(router):
     llm = ChatLLMRix(router=router, custom_get_token_ids=lambda text: list(text.encode()))
     assert (llm.get_token_ids("Hi"), llm.get_num_tokens("Hello")) == ([72, 105], 5)
     assert llm.get_num_tokens_from_messages([HumanMessage("Hello")]) == 9
+
+
+def test_a_profile_that_is_given_serves_middleware_that_needs_the_window(upstream):
+    llm = ChatLLMRix(model="m", base_url=upstream.url, profile={"max_input_tokens": 8000})
+    assert SummarizationMiddleware(llm, trigger=("fraction", 0.8)).model.profile == {
+        "max_input_tokens": 8000
+    }
