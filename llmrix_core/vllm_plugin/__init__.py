@@ -1,4 +1,4 @@
-"""KV cache release for stock vLLM. This package runs inside vLLM, and needs none of the others.
+"""KV cache release for stock vLLM. This package runs inside vLLM, and uses none of the others.
 
     VLLM_PLUGINS=llmrix vllm serve MODEL --scheduler-cls llmrix_core.vllm_plugin.Scheduler
 

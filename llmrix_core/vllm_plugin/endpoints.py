@@ -20,6 +20,7 @@ from llmrix_core.vllm_plugin.startup import (
     SetupError,
     logger,
     reaching_into_vllm,
+    unsupported,
 )
 
 
@@ -39,20 +40,21 @@ class Endpoints:
             self._renderer = WindowRenderer(state)
             self._adapters = state.openai_serving_models.lora_requests
             keys = args.api_key or [os.environ.get("VLLM_API_KEY")]
-            scheduler = engine_client.vllm_config.scheduler_config.scheduler_cls
         self._keys = [key.encode() for key in keys if key]
-        if scheduler is None or not await self._engines_release():
+        await self._check_engines()
+        logger.info("The LLMRix plugin is serving /release_kv_cache")
+
+    async def _check_engines(self) -> None:
+        """Release a window of nobody's, so that what would fail later fails now."""
+        try:
+            counts = await self._call_engines(RELEASE_METHOD, "", None, [0])
+        except Exception as error:  # vLLM raises no narrower class for a missing method.
             raise SetupError(
                 f"VLLM_PLUGINS names {NAME}, but the engine does not run its scheduler. "
                 f"Add {SCHEDULER_FLAG}"
-            )
-        logger.info("The LLMRix plugin is serving /release_kv_cache")
-
-    async def _engines_release(self) -> bool:
-        try:
-            return None not in await self._call_engines(RELEASE_METHOD, "")
-        except Exception:  # vLLM raises no narrower class for a method that an engine lacks.
-            return False
+            ) from error
+        if None in counts:
+            raise unsupported("a trial release failed, as the engine's log shows")
 
     async def _serve(self, request: Request) -> JSONResponse:
         # vLLM's own check leaves the root path open.

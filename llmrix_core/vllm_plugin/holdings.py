@@ -31,6 +31,8 @@ class Holdings:
         """The end of `path` that no held path shares. `width` is the length of one hash."""
         at = bisect_left(self._paths, path)
         neighbours = self._paths[max(at - 1, 0) : at + 1]
+        if neighbours and neighbours[-1].startswith(path):
+            return b""  # The usual case: the next turn holds it all.
         blocks = max((shared_blocks(path, other, width) for other in neighbours), default=0)
         return path[blocks * width :]
 

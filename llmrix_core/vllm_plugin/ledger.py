@@ -19,6 +19,8 @@ MAX_TURNS_A_SESSION = 64
 MAX_HASH_BYTES = 2**28
 # So that the first request after a quiet night does not pay for all of it.
 _EXPIRIES_A_REQUEST = 4
+# Templates end a prompt with a cue such as `<think>\n\n</think>\n\n`, and leave it out of history.
+_CUE_TOKENS = 4
 _KEYED_HASH = re.compile("[0-9a-f]{32}")
 
 _Key: TypeAlias = tuple[str | None, str]
@@ -31,7 +33,7 @@ class Prompt(NamedTuple):
 
 @dataclass(slots=True, eq=False, repr=False)
 class _Turn:
-    """One request's blocks. `tail` is the end of its prompt, which is too short for a hash."""
+    """One request's blocks. Its prompt is the first `prompt_blocks` of them, and then `tail`."""
 
     salt: str | None
     chain: str | None
@@ -63,6 +65,7 @@ class Ledger:
         self._sessions: OrderedDict[_Key, _Session] = OrderedDict()
         self._running: dict[str, _Turn] = {}
         self._turns = 0
+        self._released: OrderedDict[int, None] = OrderedDict()
 
     def begin(
         self, request_id: str, session_id: str, salt: str | None, chain: str | None, prompt: Prompt
@@ -70,10 +73,10 @@ class Ledger:
         """Own a new prompt, and release the turns that it supersedes."""
         if max(len(session_id), len(chain or "")) > MAX_ID_LENGTH:
             return
-        path, blocks = self._joined(prompt.hashes), len(prompt.hashes)
-        new = _Turn(
-            salt, chain, path, blocks, prompt.tokens[blocks * self._block_size :], request_id
-        )
+        path = self._joined(prompt.hashes)
+        blocks = max(len(prompt.tokens) - _CUE_TOKENS, 0) // self._block_size
+        tail = prompt.tokens[blocks * self._block_size :]
+        new = _Turn(salt, chain, path, blocks, tail, request_id)
         self._holdings.add(path)
         self._running[request_id] = new
         session = self._touch(_key(session_id, salt))
@@ -88,9 +91,10 @@ class Ledger:
         if (turn := self._running.pop(request_id, None)) is None:
             return
         turn.running_as = None
-        self._holdings.remove(turn.path)
-        turn.path = self._joined(hashes)
-        self._holdings.add(turn.path)
+        if len(hashes) * self._width != len(turn.path):
+            self._holdings.remove(turn.path)
+            turn.path = self._joined(hashes)
+            self._holdings.add(turn.path)
         if turn.kept_blocks is not None:
             self._shorten(turn, turn.kept_blocks)
 
@@ -108,7 +112,17 @@ class Ledger:
         if (session := self._sessions.get(key := _key(session_id, salt))) is None:
             return 0
         path, kept = self._joined(window.hashes), cut // self._block_size
-        found = [turn for turn in session.turns if self._starts_with(path, window.tokens, turn)]
+        own = [turn for turn in session.turns if turn.salt == salt]
+        repeated = self._seen_before(hash((key, path, cut, *window.tokens[-self._block_size :])))
+
+        def is_window(turn: _Turn) -> bool:
+            # A window may run on into the reply. But where its own turn may be gone already, a
+            # shorter prompt is more likely a successor that went back to an earlier message.
+            exactly = repeated or turn.chain is not None
+            fits = not exactly or self._prompt_length(turn) == len(window.tokens)
+            return fits and self._starts_with(path, window.tokens, turn)
+
+        found = list(filter(is_window, own))
         if not found:
             return 0
         latest = max(reversed(found), key=self._prompt_length)
@@ -116,26 +130,37 @@ class Ledger:
             return 0
 
         def is_fork(turn: _Turn) -> bool:
-            shared = self._shared(path, turn)
+            if turn.chain != latest.chain or self._shared(path, turn) <= kept:
+                return False
             # Side calls share the opening blocks, so those alone prove no kinship.
-            return shared > kept and (kept > 0 or shared >= turn.prompt_blocks - 1)
+            return kept > 0 or self._starts_with(path, window.tokens, turn, _CUE_TOKENS)
 
-        earlier = session.turns[: session.turns.index(latest)]
+        earlier = own[: own.index(latest)]
         return self._release(key, session, [*filter(is_fork, earlier), latest], kept)
+
+    def _seen_before(self, release: int) -> bool:
+        seen = release in self._released
+        self._released[release] = None
+        if len(self._released) > self._max_turns:
+            self._released.popitem(last=False)
+        return seen
 
     def _supersedes(self, new: _Turn, tokens: Sequence[int], old: _Turn) -> bool:
         if (old.salt, old.chain) != (new.salt, new.chain):
             return False
-        if self._prompt_length(old) == len(tokens) and self._starts_with(new.path, tokens, old):
+        growth = len(tokens) - self._prompt_length(old)
+        if growth == 0 and self._starts_with(new.path, tokens, old):
             # Samples of one prompt run side by side, and the client may go on from any of them.
             return old.running_as is None
         # Side calls share a session's id, so without a chain only a continuation supersedes.
-        return new.chain is not None or self._starts_with(new.path, tokens, old)
+        return new.chain is not None or (
+            growth > 0 and self._starts_with(new.path, tokens, old, _CUE_TOKENS)
+        )
 
-    def _starts_with(self, path: bytes, tokens: Sequence[int], turn: _Turn) -> bool:
-        """Whether a prompt starts with the whole of a turn's."""
-        at = turn.prompt_blocks * self._block_size
-        return tokens[at : at + len(turn.tail)] == turn.tail and path.startswith(
+    def _starts_with(self, path: bytes, tokens: Sequence[int], turn: _Turn, less: int = 0) -> bool:
+        """Whether a prompt starts with a turn's, `less` that many tokens at its end."""
+        at, tail = turn.prompt_blocks * self._block_size, turn.tail[: -less or None]
+        return tokens[at : at + len(tail)] == tail and path.startswith(
             turn.path[: turn.prompt_blocks * self._width]
         )
 
@@ -160,8 +185,8 @@ class Ledger:
         if not kept:
             session.turns.remove(turn)
             self._turns -= 1
-        if kept <= turn.prompt_blocks:
-            turn.prompt_blocks, turn.tail = kept, []
+        turn.prompt_blocks = min(turn.prompt_blocks, kept)
+        turn.tail = turn.tail[: (kept - turn.prompt_blocks) * self._block_size]
         if turn.running_as is None:
             return self._shorten(turn, kept)
         turn.kept_blocks = kept if turn.kept_blocks is None else min(kept, turn.kept_blocks)

@@ -1,6 +1,7 @@
 """Finds the token at which an old window goes stale, with the server's own chat template."""
 
 import copy
+import inspect
 from typing import Any
 
 from llmrix_core.vllm_plugin.protocol import BadReleaseError, Release
@@ -12,6 +13,8 @@ class WindowRenderer:
 
         self._parse = ChatCompletionRequest.model_validate
         self._render_chat = state.online_renderer.render_chat
+        # A changed signature would otherwise pass for a client's bad window.
+        inspect.signature(self._render_chat).bind(None, skip_mm_cache=True)
 
     async def find_cut(self, window: dict[str, Any], release: Release) -> tuple[list[int], int]:
         """The window's tokens, and how many of them stay."""

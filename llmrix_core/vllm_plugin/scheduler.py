@@ -31,6 +31,8 @@ class Scheduler:
         if getattr(vllm_config, "diffusion_config", None) is not None:
             raise SetupError("A diffusion model needs its own scheduler: remove --scheduler-cls")
         with reaching_into_vllm():
+            # Without this hook, vLLM would leave the route out and say nothing.
+            from vllm.plugins import ENDPOINT_PLUGINS_GROUP  # noqa: F401
             from vllm.v1.engine.core import EngineCore
 
             stock = copy.copy(vllm_config.scheduler_config)
@@ -81,8 +83,8 @@ def _ledger_for(scheduler: Any) -> Ledger:
     with reaching_into_vllm():
         pool = scheduler.kv_cache_manager.block_pool
         demote = Demoter(pool, len(scheduler.kv_cache_config.kv_cache_groups))
-        attrgetter("prev_free_block")(pool.null_block)
-        attrgetter("session_id", "cache_salt", "block_hashes", "resumable")(_request([0]))
+        fields = ("session_id", "cache_salt", "block_hashes", "prompt_token_ids", "resumable")
+        attrgetter(*fields)(_request([0]))
         caching, block_size = pool.enable_caching, pool.hash_block_size
     if not caching:
         logger.warning("The LLMRix plugin has nothing to release without --enable-prefix-caching")
@@ -97,10 +99,10 @@ def _ledger_for(scheduler: Any) -> Ledger:
 
 def _begin(ledger: Ledger, request: Any) -> None:
     # A resumable request comes again under the same id, and rewrites its own hashes.
-    if not request.session_id or request.resumable:
+    if not request.session_id or request.resumable or not request.prompt_token_ids:
         return
     chain = (getattr(request.sampling_params, "extra_args", None) or {}).get("llmrix_chain")
-    prompt = Prompt(request.block_hashes, request.prompt_token_ids or [])
+    prompt = Prompt(request.block_hashes, request.prompt_token_ids)
     name = str(chain) if chain else None
     ledger.begin(request.request_id, request.session_id, request.cache_salt, name, prompt)
 

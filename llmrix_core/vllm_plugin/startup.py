@@ -37,14 +37,18 @@ def _positive(name: str, default: int) -> int:
 
 @contextmanager
 def reaching_into_vllm() -> Iterator[None]:
-    """Explains a missing part of vLLM. The parts that we need are not public, and may move."""
+    """Explains a missing or changed part of vLLM. The parts that we need are not public."""
     try:
         yield
-    except (AttributeError, ImportError) as error:
-        from vllm import __version__
+    except (AttributeError, ImportError, TypeError) as error:
+        raise unsupported(str(error)) from error
 
-        raise SetupError(
-            f"The LLMRix plugin cannot work with vLLM {__version__}: {error}. It is tested with "
-            f"0.32 and 0.36. Install one of those, or remove {SCHEDULER_FLAG} and take {NAME} out "
-            "of VLLM_PLUGINS"
-        ) from error
+
+def unsupported(reason: str) -> SetupError:
+    from vllm import __version__
+
+    return SetupError(
+        f"The LLMRix plugin cannot work with vLLM {__version__}: {reason}. It is tested with 0.32 "
+        f"and 0.36. Install one of those, or remove {SCHEDULER_FLAG} and take {NAME} out of "
+        "VLLM_PLUGINS"
+    )
