@@ -3,13 +3,21 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test check format
+.PHONY: demo test test-engines check format
 
 demo: $(VENV)/.demo
 	$(BIN)/llmrix demo
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q
+
+# The scheduler's tests run inside vLLM's environment, which lacks what the other tests' setup needs.
+IN_VLLM := -m pytest -q --noconftest -W "ignore:Unknown config option" tests/engines/scheduler
+
+test-engines: $(VENV)/.dev
+	$(BIN)/python scripts/vllm_env.py cpu $(IN_VLLM)
+	$(BIN)/python scripts/vllm_env.py newest $(IN_VLLM)
+	$(BIN)/python -m pytest -q tests/engines/server
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
