@@ -1,9 +1,10 @@
 PYTHON ?= python3
 VENV ?= .venv
+BENCH ?= .venv-bench
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-engines check format
+.PHONY: demo test test-engines bench check format
 
 demo: $(VENV)/.demo
 	$(BIN)/llmrix demo
@@ -18,6 +19,9 @@ test-engines: $(VENV)/.dev
 	$(BIN)/python scripts/vllm_env.py cpu $(IN_VLLM)
 	$(BIN)/python scripts/vllm_env.py newest $(IN_VLLM)
 	$(BIN)/python -m pytest -q tests/engines/server
+
+bench: $(BENCH)/.peers
+	$(BENCH)/bin/python -m benchmarks.speed
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
@@ -39,3 +43,8 @@ $(VENV)/.demo: pyproject.toml | $(BIN)/pip
 $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 	$(BIN)/pip install $(TORCH) -e ".[all,dev]"
 	touch $@ $(VENV)/.demo
+
+$(BENCH)/.peers: pyproject.toml benchmarks/requirements.txt
+	$(PYTHON) -m venv $(BENCH)
+	$(BENCH)/bin/pip install -e ".[langchain,llamaindex,redis]" -r benchmarks/requirements.txt
+	touch $@
