@@ -18,7 +18,10 @@ from llmrix_core.engine.operation import Engine, Operation, R
 from llmrix_core.engine.options import Options
 from llmrix_core.engine.placement import place
 from llmrix_core.errors import LLMRixError, StateUnavailableError
-from llmrix_core.runtime.base import Runtime
+from llmrix_core.runtime.base import Runtime, drive
+from llmrix_core.runtime.blocking import BlockingRuntime
+from llmrix_core.runtime.collector import is_collecting
+from llmrix_core.runtime.janitor import janitor
 from llmrix_core.state.contract import Settlement
 from llmrix_core.wire.hints import HINTS_HEADER, encode_hints
 
@@ -34,6 +37,7 @@ class Call(Generic[R]):
         self._engine, self._runtime = engine, runtime
         self._operation, self._options = operation, options
         self.attempt: Attempt[R] | None = None
+        self._has_ended = False
 
     async def run(self) -> R:
         await self.start()
@@ -44,6 +48,7 @@ class Call(Generic[R]):
         engine, operation = self._engine, self._operation
         route, hints, execution, *_ = self._options
         self._runtime.load()
+        janitor.start()
         self._journal = Journal(engine, route, operation, hints.attributes.get("request_id"))
         deadline = self._options.deadline or self._journal.started + execution.timeout
         try:
@@ -69,24 +74,43 @@ class Call(Generic[R]):
             await self.fail(error)
             raise
 
-    async def finish(self, runtime: Runtime | None = None) -> R:
+    async def finish(self) -> R:
         """End a call whose output was read, or that its caller has had enough of."""
         assert self.attempt is not None
-        reply = self._reply(self.attempt)
+        reply, self._has_ended = self._reply(self.attempt), True
         try:
-            await self._leave(runtime or self._runtime, None, reply)
+            await self._leave(self._runtime, None, reply)
         finally:
             self._journal.ended(reply, None)
         return reply
 
     async def fail(self, error: BaseException) -> None:
         """End a call that raised or was cancelled."""
-        attempt = self.attempt
+        if is_collecting():
+            self.abandon(error)
+            return
+        attempt, self._has_ended = self.attempt, True
         partial = self._reply(attempt) if attempt and attempt.latency is not None else None
         try:
             await self._leave(self._runtime, error, partial)
         finally:
             self._journal.ended(partial, error)
+
+    def abandon(self, error: BaseException | None = None) -> None:
+        """Have the janitor end a call whose caller is gone. It takes no lock."""
+        janitor.submit(lambda: drive(self._end_abandoned(error)))
+
+    async def _end_abandoned(self, error: BaseException | None) -> None:
+        if self._has_ended:  # The collector finalises a stream and its reader in any order.
+            return
+        attempt, self._runtime = self.attempt, BlockingRuntime()
+        if attempt is not None and attempt.response is not None:
+            attempt.response.abandon()
+            attempt.response = None
+        if error is not None:
+            await self.fail(error)
+        elif attempt is not None and attempt.latency is not None:
+            await self.finish()
 
     async def _send(self, attempt: Attempt[R], deadline: float) -> bool:
         operation, runtime, target = self._operation, self._runtime, attempt.target

@@ -7,8 +7,7 @@ from llmrix_core.engine.call import Call
 from llmrix_core.engine.chat import Chat
 from llmrix_core.errors import IncompleteStreamError
 from llmrix_core.runtime.base import drive
-from llmrix_core.runtime.blocking import BlockingRuntime
-from llmrix_core.runtime.janitor import janitor
+from llmrix_core.runtime.collector import is_collecting
 from llmrix_core.types.replies import ChatChunk, ChatReply
 
 
@@ -27,7 +26,6 @@ class _Stream:
         if self._started:
             return
         self._started = True
-        janitor.start()
         self._more = await self._call.start()
         if self._closed:  # By another thread or task, while this one waited for the first output.
             await self._close()
@@ -61,19 +59,16 @@ class _Stream:
     async def _close(self) -> None:
         self._started = self._closed = True
         self._chunks.clear()
-        if self._call.attempt is not None and self._call.attempt.latency is not None:
+        if self._call.attempt is None or self._call.attempt.latency is None:
+            return
+        if is_collecting():
+            self._call.abandon()
+        else:
             self.reply = await self._call.finish()
 
     def __del__(self) -> None:
         if self._call.attempt is not None:
-            janitor.submit(lambda call=self._call: _abandon(call))  # type: ignore[misc]
-
-
-def _abandon(call: Call[ChatReply]) -> None:
-    if (attempt := call.attempt) is not None and attempt.response is not None:
-        attempt.response.abandon()
-        attempt.response = None
-        drive(call.finish(BlockingRuntime()))
+            self._call.abandon()
 
 
 class ChatStream(_Stream):

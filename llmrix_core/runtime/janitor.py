@@ -1,4 +1,4 @@
-"""A thread that cleans up after streams that were dropped without being closed.
+"""A thread that cleans up after calls that were dropped without being ended.
 
 A finaliser can run while its thread holds any lock, so all that it may do is hand the work over.
 """
@@ -34,7 +34,7 @@ class _Janitor:
             try:
                 self._jobs.get()()
             except Exception:
-                logger.exception("Cleaning up an abandoned stream failed")
+                logger.exception("Cleaning up an abandoned call failed")
 
 
 janitor = _Janitor()

@@ -8,6 +8,9 @@ from time import monotonic
 from llmrix_core.runtime.base import connection_error
 from llmrix_core.runtime.watchdog import Alarm
 
+# Kept from the collector, which would run the library's own clean-up under its pool's lock.
+_open: set["BlockingResponse"] = set()
+
 
 class BlockingResponse:
     """Reads on the caller's thread, under an alarm."""
@@ -24,6 +27,7 @@ class BlockingResponse:
     ) -> None:
         self.status, self.headers = status, headers
         self._next, self._close, self._alarm = next_piece, close, alarm
+        _open.add(self)
 
     async def read(self, deadline: float) -> bytes:
         return self._alarm.run(self._next, deadline)
@@ -31,9 +35,10 @@ class BlockingResponse:
     async def close(self) -> None:
         if self._alarm.is_waiting():
             self._alarm.ring()  # Another thread is reading, and holds the lock that closing takes.
-        self._close()
+        self.abandon()
 
     def abandon(self) -> None:
+        _open.discard(self)
         self._close()
 
 

@@ -17,7 +17,8 @@ class Snapshot:
         self.cursor = {"epoch": 0, "since": 0}
         self._expected = dict.fromkeys(self.loads, 0)
         self._clock_offset: float | None = None
-        self._lock = threading.Lock()
+        # Re-entrant: the collector may close an admission that was under way on a dead loop.
+        self._lock = threading.RLock()
 
     def redis_time(self, moment: float) -> float | None:
         """The latest that Redis's clock may read at a `monotonic()` moment, if it is known."""
@@ -48,7 +49,7 @@ class Snapshot:
             self.cursor = {"epoch": reply["epoch"], "since": reply["version"]}
 
     def start_afresh(self) -> None:
-        self._lock = threading.Lock()
+        self._lock = threading.RLock()
         for target_id, calls in self._expected.items():
             self.expect(target_id, -calls)
 

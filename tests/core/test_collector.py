@@ -1,0 +1,101 @@
+"""The garbage collector ends a dropped call at any moment, also while its thread holds a lock."""
+
+import asyncio
+import gc
+import linecache
+import re
+import sys
+import threading
+
+import pytest
+
+from llmrix_core import Router, events
+from tests.configs import config, integration
+from tests.redis_server import RedisServer
+from tests.upstream import answer, delta, eventually, hang, stream
+
+DROPPED = 24
+TAKES_A_LOCK = re.compile(r"\s*with self\.\w*(lock|wake|not_empty|not_full):")
+
+
+@pytest.fixture(params=["local", "redis"])
+def router(request, upstream):
+    upstream.script(*[stream(delta(content="Hello"), then=hang)] * DROPPED).always(answer("OK"))
+    pool = {"a": integration(upstream, provider="local")}
+    with RedisServer() as server:
+        state = {"mode": request.param, "redis": {"uri": server.uri}}
+        with Router.from_dict(config(pool, state=state)) as router:
+            yield router
+
+
+@pytest.fixture
+def completed(router):
+    seen = []
+    router.subscribe(lambda e: isinstance(e, events.RequestCompleted) and seen.append(e))
+    gc.freeze()  # So that a collection is quick.
+    yield seen
+    gc.unfreeze()
+
+
+def chat_and_collect_under_each_lock(router, unfinished):
+    """Each lock that the chat takes, ours or a library's, sees one of `unfinished` collected."""
+    replies = []
+
+    def trace(frame, event, _):
+        above = linecache.getline(frame.f_code.co_filename, frame.f_lineno - 1)
+        if event == "line" and unfinished and TAKES_A_LOCK.match(above):
+            cycle = [unfinished.pop()]
+            cycle.append(cycle)
+            del cycle
+            gc.collect()
+        return trace
+
+    def chat():
+        while unfinished:
+            sys.settrace(trace)
+            replies.append(router.chat("Hi", session_id="other").text)
+
+    thread = threading.Thread(target=chat, daemon=True)
+    thread.start()
+    thread.join(30)
+    assert not thread.is_alive(), "the collector deadlocked its thread"
+    assert set(replies) == {"OK"}
+    return len(replies)
+
+
+def test_a_generator_with_an_open_stream(router, upstream, completed):
+    def read():
+        with router.stream("Hi", session_id="t1") as chunks:
+            yield from chunks
+
+    generators = [read() for _ in range(DROPPED)]
+    assert {next(generator).text for generator in generators} == {"Hello"}
+
+    chats = chat_and_collect_under_each_lock(router, generators)
+
+    eventually(lambda: len(completed) == DROPPED + chats)
+    router.close()
+    eventually(lambda: not upstream.sockets)
+
+
+def test_a_call_whose_loop_stopped_under_it(router, upstream, completed):
+    with asyncio.Runner() as runner:
+        loop = runner.get_loop()
+        loop.set_exception_handler(lambda *_: None)  # It would complain of each closed task.
+        calls = [router.achat("Hi", session_id="t1") for _ in range(DROPPED)]
+        tasks = [loop.create_task(call) for call in calls]
+        runner.run(asyncio.to_thread(eventually, lambda: len(upstream.chats) == len(tasks)))
+
+        chats = chat_and_collect_under_each_lock(router, list(map(_ClosedWhenCollected, calls)))
+
+        eventually(lambda: len(completed) == DROPPED + chats)
+
+
+class _ClosedWhenCollected:
+    """Does what the collector does to a dead loop's coroutines, and leaves the loop usable."""
+
+    def __init__(self, coroutine):
+        self._coroutine = coroutine
+
+    def __del__(self):
+        self._coroutine.close()
