@@ -28,7 +28,7 @@ _TIME_TO_LOAD = 600.0
 _CACHED_TOKENS_FLAG = {"vllm": "--enable-prompt-tokens-details", "sglang": "--enable-cache-report"}
 _NO_RELEASE_CALL = {
     "vllm": "the server has no release call, as stock vLLM has none. Conversations still stay on "
-    "their replica. Release needs a server plugin: see docs/kv-cache.md.",
+    "their replica. Release needs a server plugin: see docs/vllm-plugin.md.",
     "sglang": "the server has no /close_session. Upgrade SGLang.",
 }
 _REMEDIES: dict[type[errors.LLMRixError], str] = {
