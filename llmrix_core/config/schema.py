@@ -18,6 +18,7 @@ from llmrix_core.config.fields import (
     Text,
     Url,
 )
+from llmrix_core.config.gateway import Http
 from llmrix_core.types.capabilities import Feature, Modality, Operation, Trait
 
 _ROUTER_FIELDS = frozenset({"model", "messages", "tools", "stream", "stream_options"})
@@ -79,7 +80,7 @@ class Integration(Section):
     base_url: Many[Url] = ()
     api_key: ApiKey = SecretStr("")
     authenticator: Choice[str] = "bearer"
-    api_mode: Choice[Literal["chat-completions"]] = "chat-completions"
+    api_mode: Choice[Literal["chat-completions", "responses"]] = "chat-completions"
     headers: Headers = {}
     ca_file: Path | None = None
     site_url: Text | None = None
@@ -96,13 +97,6 @@ class Integration(Section):
             if first.setdefault(model.name, index) != index:
                 raise ValueError(f"[{first[model.name]}] and [{index}] have the same name")
         return models
-
-    @field_validator("api_mode", mode="before")
-    @classmethod
-    def _refuse_responses(cls, mode: Any) -> Any:
-        if str(mode).strip().lower() == "responses":
-            raise ValueError("the Responses API is not supported yet; use chat-completions")
-        return mode
 
 
 class ModelReference(Section):
@@ -205,20 +199,6 @@ class Observability(Section):
     include_prompts: bool = False
     prompt_max_chars: Count = 1024
     prompt_routes: Many[str] = ()
-
-
-class HttpAuth(Section):
-    """Who may call the gateway."""
-
-    mode: Choice[Literal["api-key", "none"]] = "api-key"
-    bootstrap_key: ApiKey | None = None
-
-
-class Http(Section):
-    """The gateway's settings."""
-
-    enabled: bool = False
-    auth: HttpAuth = Field(default_factory=HttpAuth)
 
 
 class Config(Section):

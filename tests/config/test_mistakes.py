@@ -34,7 +34,7 @@ MISTAKES = [
     ("http://gpu.example:8000/v1", "", f"{GPU}.base-url: is required for vllm"),
     ("http://", "", f"{GPU}.base-url[0]: expected a URL such as"),
     ("8000/v1", "8000/v1, http://gpu.example:8000", f"{GPU}.base-url: the same replica"),
-    (KEY, "api-mode: RESPONSES", f"{GPU}.api-mode: the Responses API is not supported"),
+    (KEY, "api-mode: response", f"{GPU}.api-mode: "),
     (KEY, "ca-file: missing.pem", f"{GPU}.ca-file: cannot load"),
     (KEY, "api-key: ${UNSET}", f"{GPU}.api-key: the environment variable UNSET is not set"),
     (KEY, "api-key: ${UNSET:-x}", f"{GPU}.api-key: expected ${{UNSET:default}}, with no '-'"),
