@@ -49,6 +49,15 @@ from llmrix_core.router import Router
 from llmrix_core.selection.route import Route
 from llmrix_core.selection.strategies.base import Candidate, RoutingRequest, Strategy
 from llmrix_core.types.hints import Lane, RoutingHints
+from llmrix_core.types.media import (
+    GeneratedImage,
+    ImagesReply,
+    JobNotFoundError,
+    JobOutcomeUnknownError,
+    MediaReply,
+    TranscriptReply,
+    VideoReply,
+)
 from llmrix_core.types.messages import Message, ToolCall
 from llmrix_core.types.releases import Release
 from llmrix_core.types.replies import (
@@ -81,14 +90,19 @@ __all__ = [
     "Execution",
     "Explanation",
     "FailedAttempt",
+    "GeneratedImage",
     "Health",
+    "ImagesReply",
     "IncompleteStreamError",
     "InferenceAffinityModel",
     "InvalidRequestError",
+    "JobNotFoundError",
+    "JobOutcomeUnknownError",
     "KVCacheManager",
     "LLMRixError",
     "Lane",
     "LocalEngine",
+    "MediaReply",
     "Message",
     "Metrics",
     "MissingExtraError",
@@ -117,9 +131,11 @@ __all__ = [
     "TargetStats",
     "ToolCall",
     "ToolCallDelta",
+    "TranscriptReply",
     "Turn",
     "UnsupportedRequestError",
     "Usage",
+    "VideoReply",
     "as_router",
     "estimate_tokens",
     "events",

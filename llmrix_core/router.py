@@ -21,6 +21,7 @@ from llmrix_core.kvcache.foreign import RouterCacheManager
 from llmrix_core.kvcache.releasers import TargetReleaser
 from llmrix_core.kvcache.session import session_of
 from llmrix_core.kvcache.tracker import Tracker
+from llmrix_core.media import MediaCalls
 from llmrix_core.observability.health import Health, check_health
 from llmrix_core.observability.metrics import Metrics
 from llmrix_core.observability.observer import observe
@@ -56,7 +57,7 @@ class Extensions(TypedDict, total=False):
     prompt_sanitiser: Callable[[str], str]
 
 
-class Router:
+class Router(MediaCalls):
     """Sends each call to a healthy, capable and affordable target.
 
         with Router.from_file("llmrix.yaml") as router:
