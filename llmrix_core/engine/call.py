@@ -153,6 +153,9 @@ class Call(Generic[R]):
                 cooling = await self._engine.store.settle(runtime, settlement)
             except StateUnavailableError as unsettled:
                 logger.warning("An attempt on %s was not settled: %s", attempt.target.id, unsettled)
+        if (update := settlement.session) and update.too_late and self._operation.session:
+            timeout = self._options.execution.release_timeout
+            await self._engine.tracker.end_late(runtime, self._operation.session, update, timeout)
         if cooling and settlement.penalty is not None:
             self._journal.cooldown(attempt.target.id, settlement.penalty.cooldown)
         return cooling or attempt.verdict.probe

@@ -1,5 +1,6 @@
 """What the store is told when an attempt ends: health, real tokens, the pin and the chain."""
 
+from time import monotonic
 from typing import Generic
 
 from llmrix_core.config.schema import Execution
@@ -18,7 +19,7 @@ class Ledger(Generic[R]):
         self, operation: Operation[R], options: Options, admission: Admission, configured: Execution
     ) -> None:
         self._operation, self._options, self._admission = operation, options, admission
-        self._configured = configured
+        self._configured, self._began = configured, monotonic()
         self._quotas = admission.quotas
         self._quotas_charged_in: int | None = None
         self._unwell: set[str] = set()
@@ -40,6 +41,8 @@ class Ledger(Generic[R]):
             return settlement
         settlement.success = not isinstance(error, LLMRixError)
         settlement.session = self._session_update(attempt, reply, pins=settlement.success)
+        if settlement.session is not None:
+            settlement.session.began = self._began
         if (meter := attempt.seat.meter) or self._quotas:
             surplus = self._surplus(attempt, reply)
             settlement.corrections = [

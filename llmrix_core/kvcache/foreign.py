@@ -148,7 +148,8 @@ class RouterCacheManager(KVCacheManager):
         return turn
 
     async def _finish(self, runtime: Runtime, turn: Turn, reply: Mapping[str, Any]) -> None:
-        await (self._tagged if turn.owner else self._tracker).remember(runtime, turn, reply)
+        tracker = self._tagged if turn.owner else self._tracker
+        await tracker.remember(runtime, turn, reply, self._timeout)
 
     async def _end(self, runtime: Runtime, session: Session) -> list[Release]:
         await self._tracker.store.forget(runtime, session.key)

@@ -124,7 +124,7 @@ class KVCacheManager:
         chain: str | Lane | None,
     ) -> Release | None:
         turn, release = await self._begin(runtime, session_id, messages, tools, tenant, chain)
-        await self._tracker.remember(runtime, turn, None)
+        await self._tracker.remember(runtime, turn, None, self._timeout)
         return release
 
     async def _begin(

@@ -12,7 +12,8 @@ import os
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -59,6 +60,7 @@ class Turn:
     dropped: Sequence[str]
     owner: str
     model: str = ""
+    began: float = field(default_factory=time.monotonic)
 
 
 class Tracker:
@@ -134,12 +136,18 @@ class Tracker:
         )
         return SessionUpdate(turn.session.key, chain=chain, dropped_chains=turn.dropped)
 
-    async def remember(self, runtime: Runtime, turn: Turn, reply: Mapping[str, Any] | None) -> None:
+    async def remember(
+        self, runtime: Runtime, turn: Turn, reply: Mapping[str, Any] | None, timeout: float
+    ) -> None:
+        update = self.finish(turn, reply)
+        update.began = turn.began
         try:
-            await self.store.remember(runtime, self.finish(turn, reply))
+            await self.store.remember(runtime, update)
         except StateUnavailableError as error:
             # The answer may be in already, and a missed release costs far less than losing it.
             logger.warning("A turn was not recorded: %s", error)
+        if update.too_late:
+            await self.end_late(runtime, turn.session, update, timeout)
 
     async def end(self, runtime: Runtime, session: Session, timeout: float) -> list[Release]:
         chains = await self.store.forget(runtime, session.key)
@@ -148,6 +156,18 @@ class Tracker:
         deadline = time.monotonic() + timeout
         jobs = [partial(self._send, runtime, one, deadline, "") for one in distinct]
         return await runtime.gather(jobs, limit=len(jobs)) if jobs else []
+
+    async def end_late(
+        self, runtime: Runtime, session: Session, update: SessionUpdate, timeout: float
+    ) -> None:
+        """Release the window of a call that was under way when its session ended."""
+        if update.chain is None:
+            return
+        stale = self._stale(session, update.chain, Cut(0), session_ended=True)
+        with suppress(StateUnavailableError):
+            # If the id is in use again, a release by session would hit the new conversation.
+            if not await self.store.chains(runtime, session.key):
+                await self._send(runtime, stale, time.monotonic() + timeout, "")
 
     def _renew_lock(self) -> None:
         self._windows_lock = threading.Lock()

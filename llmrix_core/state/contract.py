@@ -8,7 +8,7 @@ Invariants:
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from math import exp
+from math import exp, inf
 from typing import NamedTuple, Protocol
 
 from llmrix_core.runtime.base import Runtime
@@ -175,12 +175,18 @@ class Correction(NamedTuple):
 
 @dataclass(slots=True)
 class SessionUpdate:
-    """What to remember of a session. Writing it restarts the session's idle time."""
+    """What to remember of a session. Writing it restarts the session's idle time.
+
+    A call that was under way when its session ended must not bring the session back. So if the
+    session ended after `began`, a `time.monotonic()` value, the store only sets `too_late`.
+    """
 
     key: str
     pin: tuple[str, str] | None = None  # its name, and a target's id
     chain: Chain | None = None
     dropped_chains: Sequence[str] = ()
+    began: float = inf
+    too_late: bool = False
 
 
 @dataclass(slots=True)
@@ -219,7 +225,7 @@ class Store(Protocol):
     async def remember(self, runtime: Runtime, update: SessionUpdate) -> None: ...
 
     async def forget(self, runtime: Runtime, session: str) -> Sequence[Chain]:
-        """Drop a session's pins and chains, and return the chains."""
+        """Drop a session's pins and chains, note that it has ended, and return the chains."""
 
     async def aclose(self) -> None:
         """Finish the running loop's writes and close its connections. `close` does the rest."""

@@ -52,6 +52,7 @@ class MemoryStore:
         self._sessions = BoundedTable[_Session](*bounds)
         # Every call without a session id leaves a pin, and those must not push out real sessions.
         self._bare_pins = BoundedTable[_Session](*bounds)
+        self._ended_at = BoundedTable[float](*bounds)
         self._lock = threading.Lock()
         after_fork(self._start_afresh)
 
@@ -104,6 +105,7 @@ class MemoryStore:
 
     async def forget(self, runtime: Runtime, session: str) -> Sequence[Chain]:
         with self._lock:
+            self._ended_at.put(session, monotonic(), 0)
             return _chains_of(self._sessions.pop(session) or self._bare_pins.pop(session))
 
     async def aclose(self) -> None:
@@ -159,6 +161,9 @@ class MemoryStore:
         verdict.charged_in = self._meters.charge(meters, 1, admission.tokens, now)
 
     def _remember(self, update: SessionUpdate) -> None:
+        if (ended_at := self._ended_at.get(update.key)) is not None and ended_at > update.began:
+            update.too_late = True
+            return
         session = self._sessions.get(update.key) or self._bare_pins.pop(update.key) or _Session()
         if update.pin is not None:
             session.pins[update.pin[0]] = update.pin[1]

@@ -222,3 +222,19 @@ async def test_an_admission_that_the_loop_held_up_is_asked_again(router):
     await asyncio.sleep(0)
     time.sleep(1.2)  # noqa: ASYNC251
     assert (await call).text == "OK"
+
+
+@pytest.mark.parametrize(("fail", "mend"), [("stop", "start"), ("freeze", "thaw")])
+def test_health_is_down_while_redis_is(make_router, upstream, fail, mend):
+    with RedisServer(password="hunter2") as server:
+        router = make_router(limited(upstream), state=Deployment(server, "health").state())
+        assert router.health().status == "UP"
+
+        getattr(server, fail)()
+        health = router.health()
+        assert (health.status, health.routes, health.targets) == ("DOWN", {"general": False}, {})
+        assert "state.redis.uri" in health.error
+        assert "hunter2" not in health.error
+
+        getattr(server, mend)()
+        assert router.health().targets == {"a/m": "available"}

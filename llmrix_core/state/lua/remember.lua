@@ -1,2 +1,2 @@
-write_session(call.update)
-return {}
+-- Returns an item if the update came too late.
+return {write_session(call.update)}

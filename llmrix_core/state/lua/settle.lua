@@ -23,6 +23,6 @@ for _, meter in ipairs(call.corrections) do
     refund(meter, meter.charged_in, -meter.surplus)
   end
 end
-if SESSION then write_session(call.update) end
+local too_late = SESSION and write_session(call.update)
 if call.success then record.failures = 0 end
-return {finish({cooling = call.penalty and penalise(call.penalty)})}
+return {finish({too_late = too_late, cooling = call.penalty and penalise(call.penalty)})}

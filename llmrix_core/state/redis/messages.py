@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from math import ceil
+from time import monotonic
 from typing import Any
 
 from llmrix_core.config.schema import State
@@ -102,7 +103,7 @@ class Writer:
         return message
 
     def recall(self, session: str, *, forget: bool) -> Message:
-        message = Message([], {"forget": forget})
+        message = Message([], {"forget": forget, "ttl": self._session_ttl})
         self._add_session(message, session)
         return message
 
@@ -120,6 +121,8 @@ class Writer:
         self._add_session(message, update.key)
         dropped = [layout.chain_field(chain_id) for chain_id in update.dropped_chains]
         fields = message.fields["update"] = {"ttl": self._session_ttl, "dropped": dropped}
+        if (age := monotonic() - update.began) > 0:
+            fields["age"] = age
         if update.pin is not None:
             fields.update(pin=layout.pin_field(update.pin[0]), target=escape(update.pin[1]))
         if update.chain is not None:

@@ -98,7 +98,11 @@ class RedisStore:
             self._ask(runtime, scripts.SETTLE, message, _SHORT_PATIENCE),
             on_failure=partial(self._leases.abandon, settlement.lease),
         )
-        return reply is not None and bool(reply[0].get("cooling"))
+        if reply is None:
+            return False
+        if settlement.session is not None:
+            settlement.session.too_late = bool(reply[0].get("too_late"))
+        return bool(reply[0].get("cooling"))
 
     async def chains(self, runtime: Runtime, session: str) -> Sequence[Chain]:
         message = self._writer.recall(session, forget=False)
@@ -106,7 +110,8 @@ class RedisStore:
 
     async def remember(self, runtime: Runtime, update: SessionUpdate) -> None:
         message = self._writer.update(update)
-        await self._record(runtime, self._run(runtime, scripts.REMEMBER, message, _SHORT_PATIENCE))
+        write = self._run(runtime, scripts.REMEMBER, message, _SHORT_PATIENCE)
+        update.too_late = bool(await self._record(runtime, write))
 
     async def forget(self, runtime: Runtime, session: str) -> Sequence[Chain]:
         message = self._writer.recall(session, forget=True)
