@@ -25,6 +25,8 @@ from pydantic import Field, InstanceOf
 
 from llmrix_core import Binding, ConfigurationError, Router, Turn, UnsupportedRequestError
 from llmrix_llamaindex._messages import reply_of, to_wire
+from llmrix_llamaindex._portable import Afresh, Portable
+from llmrix_llamaindex._recall import recall
 from llmrix_llamaindex._session import COMPLETIONS
 
 R = TypeVar("R", ChatResponse, CompletionResponse)
@@ -60,7 +62,7 @@ def bind(router: Router, llm: LLM, session_id: str, tenant: str | None) -> "Boun
     )
 
 
-class BoundLLM(FunctionCallingLLM):
+class BoundLLM(Portable, FunctionCallingLLM):
     """Passes each call on to `llm`, after any release, with the fields that name its owner."""
 
     llm: FunctionCallingLLM = Field(exclude=True, repr=False)
@@ -80,16 +82,19 @@ class BoundLLM(FunctionCallingLLM):
 
     def chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         """The other model's `chat`."""
+        messages = self._recall(messages, kwargs)
         turn = self._start(messages, kwargs)
         return self._finish(turn, self.llm.chat(messages, **kwargs))
 
     async def achat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponse:
         """The other model's `achat`."""
+        messages = self._recall(messages, kwargs)
         turn = await self._astart(messages, kwargs)
         return await self._afinish(turn, await self.llm.achat(messages, **kwargs))
 
     def stream_chat(self, messages: Sequence[ChatMessage], **kwargs: Any) -> ChatResponseGen:
         """The other model's `stream_chat`."""
+        messages = self._recall(messages, kwargs)
         turn = self._start(messages, kwargs)
         return self._relay(turn, self.llm.stream_chat(messages, **kwargs))
 
@@ -97,6 +102,7 @@ class BoundLLM(FunctionCallingLLM):
         self, messages: Sequence[ChatMessage], **kwargs: Any
     ) -> ChatResponseAsyncGen:
         """The other model's `astream_chat`."""
+        messages = self._recall(messages, kwargs)
         turn = await self._astart(messages, kwargs)
         return self._arelay(turn, await self.llm.astream_chat(messages, **kwargs))
 
@@ -140,6 +146,22 @@ class BoundLLM(FunctionCallingLLM):
     def _validate_chat_with_tools_response(self, *args: Any, **kwargs: Any) -> ChatResponse:
         return self.llm._validate_chat_with_tools_response(*args, **kwargs)
 
+    def _portable_fields(self) -> dict[str, Any]:
+        # The other model's open clients cannot be copied, and trying takes them from it.
+        settings = dict(self.llm)
+        del settings["callback_manager"], settings["rate_limiter"]
+        return {**dict(self), "llm": Afresh(type(self.llm), settings)}
+
+    def _recall(
+        self, messages: Sequence[ChatMessage], kwargs: dict[str, Any]
+    ) -> Sequence[ChatMessage]:
+        """A `SessionMemory` trims and resets this model's session as it does our own."""
+        messages, conversation, chain = recall(messages, kwargs.get("tools"))
+        if conversation is not None:
+            conversation.served.add((self.router, self.binding.session_id, self.binding.tenant))
+            kwargs.setdefault("chain", chain)
+        return messages
+
     def _start(self, given: _Input, kwargs: dict[str, Any]) -> Turn | None:
         window = _window(given, kwargs)
         turn = self.router.cache.start_turn(self.binding, **window) if window else None
@@ -157,7 +179,7 @@ class BoundLLM(FunctionCallingLLM):
         for name, value in fields.items():
             body[name] = {**(body.get(name) or {}), **value} if isinstance(value, dict) else value
         kwargs["extra_body"] = body
-        self.llm.callback_manager = self.callback_manager
+        self.llm.callback_manager, self.llm.rate_limiter = self.callback_manager, self.rate_limiter
         return turn
 
     def _finish(self, turn: Turn | None, response: R) -> R:
@@ -202,7 +224,7 @@ def _window(given: _Input, kwargs: dict[str, Any]) -> dict[str, Any] | None:
     if isinstance(given, str):
         return {"messages": given, "chain": chain or COMPLETIONS}
     try:
-        messages = to_wire(given, thinking=False)
+        messages = to_wire(given, foreign=True)
     except UnsupportedRequestError:
         return None  # The other model may well send it, but we cannot tell in what form.
     return {"messages": messages, "tools": kwargs.get("tools"), "chain": chain}

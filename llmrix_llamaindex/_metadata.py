@@ -16,6 +16,7 @@ class RouteFacts:
     route: str
     model_name: str
     has_tools: bool
+    has_schemas: bool
     max_output_tokens: int | None
     max_input_tokens: int | None
     warned: bool = False
@@ -33,24 +34,29 @@ class RouteFacts:
         return self.max_input_tokens or DEFAULT_CONTEXT_WINDOW
 
 
-_FACTS = WeakKeyDictionary[Route, RouteFacts]()
+_FACTS = WeakKeyDictionary[Route, dict[str, RouteFacts]]()
 
 
-def facts_of(route: Route) -> RouteFacts:
-    if (facts := _FACTS.get(route)) is None:
-        facts = _FACTS[route] = _read(route)
+def facts_of(route: Route, operation: str) -> RouteFacts:
+    known = _FACTS.get(route) or _FACTS.setdefault(route, {})
+    if (facts := known.get(operation)) is None:
+        facts = known[operation] = _read(route, operation)
     return facts
 
 
-def _read(route: Route) -> RouteFacts:
-    if not (targets := route.offering("chat")):
-        raise ConfigurationError(f"route {route.name!r} has no chat model")
+def _read(route: Route, operation: str) -> RouteFacts:
+    if not (targets := route.offering(operation)):
+        raise ConfigurationError(f"route {route.name!r} has no {operation} model")
+    if operation == "embeddings":
+        targets = [target for target in targets if target.model.name == route.embedding_model]
     names = {target.model.name for target in targets}
     return RouteFacts(
         route=route.name,
         model_name=names.pop() if len(names) == 1 else route.name,
         # One is enough: the router sends a call with tools only to a target that has them.
         has_tools=any("tools" in target.capabilities for target in targets),
+        # All, so that a schema never draws a call away from the target that the route prefers.
+        has_schemas=all("structured-output" in target.capabilities for target in targets),
         max_output_tokens=max(filter(None, map(_output_limit, targets)), default=None),
         max_input_tokens=min(
             filter(None, (target.model.max_input_tokens for target in targets)), default=None

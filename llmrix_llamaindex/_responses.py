@@ -1,21 +1,22 @@
 """The router's replies and chunks, as LlamaIndex's responses."""
 
-from dataclasses import dataclass, field
 from typing import Any
 
 from llama_index.core.base.llms.types import (
+    AudioBlock,
     ChatMessage,
     ChatResponse,
     CompletionResponse,
     ContentBlock,
+    LogProb,
     MessageRole,
     TextBlock,
     ThinkingBlock,
     ToolCallBlock,
 )
-from pydantic_core import from_json
 
 from llmrix_core import ChatChunk, ChatReply, ToolCallDelta
+from llmrix_llamaindex._json import Fields, GrowingObject
 
 
 def chat_response(reply: ChatReply, delta: str | None = None) -> ChatResponse:
@@ -34,22 +35,37 @@ def chat_response(reply: ChatReply, delta: str | None = None) -> ChatResponse:
         # Arguments stay as text, so that the next prompt repeats what the server has cached.
         name, arguments = call["function"]["name"], call["function"]["arguments"] or "{}"
         blocks.append(ToolCallBlock(tool_call_id=call["id"], tool_name=name, tool_kwargs=arguments))
-    message = ChatMessage(role=MessageRole.ASSISTANT, blocks=blocks)
-    return ChatResponse(
-        message=message, delta=delta, raw=_raw(reply), additional_kwargs=_facts(reply)
-    )
+    notes: dict[str, Any] = {}
+    if reply.tool_calls:
+        # LlamaIndex's streaming programs and token counter still look for the calls here.
+        notes["tool_calls"] = [Fields(call) for call in reply.tool_calls]
+    if (audio := reply.extras.get("audio")) and audio.get("data"):
+        blocks.append(AudioBlock(audio=audio["data"].encode()))
+        notes["reference_audio_id"] = audio.get("id")
+    message = ChatMessage(role=MessageRole.ASSISTANT, blocks=blocks, additional_kwargs=notes)
+    return ChatResponse(message=message, delta=delta, **_details(reply))
 
 
 def completion_response(reply: ChatReply, delta: str | None = None) -> CompletionResponse:
-    text = reply.text + reply.refusal
-    return CompletionResponse(
-        text=text, delta=delta, raw=_raw(reply), additional_kwargs=_facts(reply)
-    )
+    return CompletionResponse(text=reply.text + reply.refusal, delta=delta, **_details(reply))
 
 
-def _raw(reply: ChatReply) -> dict[str, Any]:
-    """A stream's is its first event, and `TokenCountingHandler` looks for the usage here."""
-    return {**reply.raw, "usage": reply.usage.raw if reply.usage else None}
+def _details(reply: ChatReply) -> dict[str, Any]:
+    # A stream's `raw` is its first event, and `TokenCountingHandler` looks for the usage there.
+    raw = Fields(reply.raw, usage=reply.usage.raw if reply.usage else None)
+    logprobs = _logprobs(reply.logprobs) if reply.logprobs else None
+    return {"raw": raw, "logprobs": logprobs, "additional_kwargs": _facts(reply)}
+
+
+def _logprobs(given: dict[str, Any]) -> list[list[LogProb]]:
+    """For each token its likeliest alternatives, or itself where none were asked for."""
+    return [
+        [
+            LogProb(token=one["token"], logprob=one["logprob"], bytes=one.get("bytes") or [])
+            for one in token.get("top_logprobs") or [token]
+        ]
+        for token in given.get("content") or ()
+    ]
 
 
 def _facts(reply: ChatReply) -> dict[str, Any]:
@@ -71,44 +87,32 @@ def _facts(reply: ChatReply) -> dict[str, Any]:
     return facts
 
 
-@dataclass(slots=True, repr=False)
 class _GrowingCall:
-    id: str | None
-    name: str = ""
-    pieces: list[str] = field(default_factory=list)
-    length: int = 0
-    parsed_at: int = 0
-    arguments: dict[str, Any] = field(default_factory=dict)
+    __slots__ = ("_arguments", "_id", "_name", "block", "note")
 
-    def add(self, delta: ToolCallDelta) -> ToolCallBlock:
-        self.name += delta.name or ""
-        self.pieces.append(delta.arguments)
-        self.length += len(delta.arguments)
-        # Agents read the arguments at each chunk, and parsing them all each time is quadratic.
-        if self.length - self.parsed_at > self.parsed_at // 64:
-            self._parse()
-        return ToolCallBlock(tool_call_id=self.id, tool_name=self.name, tool_kwargs=self.arguments)
+    def __init__(self, call_id: str | None) -> None:
+        self._id, self._name, self._arguments = call_id, "", GrowingObject()
 
-    def _parse(self) -> None:
-        self.pieces, self.parsed_at = ["".join(self.pieces)], self.length
-        try:
-            parsed = from_json(self.pieces[0], allow_partial="trailing-strings")
-        except ValueError:
-            return
-        if isinstance(parsed, dict):
-            self.arguments = parsed
+    def add(self, delta: ToolCallDelta) -> None:
+        self._name += delta.name or ""
+        self._arguments.add(delta.arguments)
+        name, arguments = self._name, self._arguments
+        self.block = ToolCallBlock(
+            tool_call_id=self._id, tool_name=name, tool_kwargs=arguments.value
+        )
+        function = {"name": name, "arguments": arguments.text}
+        self.note = Fields(id=self._id, type="function", function=function)
 
 
 class GrowingChat:
     """Makes each chunk into the whole message so far. Only the blocks that changed are rebuilt."""
 
-    __slots__ = ("_call_blocks", "_calls", "_text", "_thinking")
+    __slots__ = ("_calls", "_text", "_thinking")
 
     def __init__(self) -> None:
         self._thinking: list[ThinkingBlock] = []
         self._text: list[TextBlock] = []
         self._calls: dict[int, _GrowingCall] = {}
-        self._call_blocks: dict[int, ToolCallBlock] = {}
 
     def add(self, chunk: ChatChunk) -> ChatResponse:
         if chunk.reply is not None:
@@ -123,9 +127,13 @@ class GrowingChat:
         for piece in chunk.tool_calls:
             if piece.position not in self._calls:
                 self._calls[piece.position] = _GrowingCall(piece.id)
-            self._call_blocks[piece.position] = self._calls[piece.position].add(piece)
-        blocks = [*self._thinking, *self._text, *self._call_blocks.values()]
-        message = ChatMessage(role=MessageRole.ASSISTANT, blocks=blocks, additional_kwargs={})
+            self._calls[piece.position].add(piece)
+        blocks: list[ContentBlock] = [*self._thinking, *self._text]
+        notes = {}
+        if self._calls:
+            blocks += [call.block for call in self._calls.values()]
+            notes["tool_calls"] = [call.note for call in self._calls.values()]
+        message = ChatMessage(role=MessageRole.ASSISTANT, blocks=blocks, additional_kwargs=notes)
         return ChatResponse(message=message, delta=delta, additional_kwargs=facts)
 
 

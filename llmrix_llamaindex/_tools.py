@@ -10,6 +10,8 @@ from llama_index.core.llms.function_calling import FunctionCallingLLM
 from llama_index.core.llms.llm import ToolSelection
 from llama_index.core.tools.types import BaseTool, ToolMetadata
 
+from llmrix_llamaindex._schemas import strictly
+
 # Making a JSON schema costs more than all the rest of a call, and agents resend their tools.
 _SPECS = WeakKeyDictionary[type, tuple[tuple[str | None, str], dict[str, Any]]]()
 
@@ -17,11 +19,13 @@ _SPECS = WeakKeyDictionary[type, tuple[tuple[str | None, str], dict[str, Any]]](
 class ToolCalling(FunctionCallingLLM):
     """The tool methods of an LLM that speaks OpenAI's format."""
 
+    strict: bool = False
+
     def get_tool_calls_from_response(
         self, response: ChatResponse, error_on_no_tool_call: bool = True, **kwargs: Any
     ) -> list[ToolSelection]:
         """The calls that a response asks for. Within a stream, their arguments so far."""
-        calls = _calls_in(response.message)
+        calls = calls_in(response.message)
         if not calls and error_on_no_tool_call:
             raise ValueError("Expected at least one tool call, but the model made none")
         return [
@@ -42,6 +46,7 @@ class ToolCalling(FunctionCallingLLM):
         allow_parallel_tool_calls: bool = False,
         tool_required: bool = False,
         tool_choice: str | dict[str, Any] | None = None,
+        strict: bool | None = None,
         **kwargs: Any,
     ) -> dict[str, Any]:
         messages = list(chat_history or ())
@@ -50,6 +55,8 @@ class ToolCalling(FunctionCallingLLM):
         request: dict[str, Any] = {"messages": messages}
         if tools:
             request["tools"] = [_spec(tool.metadata) for tool in tools]
+            if self.strict if strict is None else strict:
+                request["tools"] = [_strict(spec) for spec in request["tools"]]
             if isinstance(tool_choice, str) and tool_choice not in ("auto", "none", "required"):
                 tool_choice = {"type": "function", "function": {"name": tool_choice}}
             # What servers do by default is left unsaid, since some refuse these fields.
@@ -68,12 +75,13 @@ class ToolCalling(FunctionCallingLLM):
     ) -> ChatResponse:
         message = response.message
         # Not every server honours `parallel_tool_calls`.
-        if not allow_parallel_tool_calls and len(calls := _calls_in(message)) > 1:
+        if not allow_parallel_tool_calls and len(calls := calls_in(message)) > 1:
             message.blocks = [
                 block
                 for block in message.blocks
                 if block.block_type != "tool_call" or block is calls[0]
             ]
+            del message.additional_kwargs["tool_calls"][1:]
         return response
 
 
@@ -88,7 +96,12 @@ def _spec(metadata: ToolMetadata) -> dict[str, Any]:
     return known[1]
 
 
-def _calls_in(message: ChatMessage) -> list[ToolCallBlock]:
+def _strict(spec: dict[str, Any]) -> dict[str, Any]:
+    function = spec["function"]
+    return spec | {"function": function | strictly(function["parameters"], "parameters")}
+
+
+def calls_in(message: ChatMessage) -> list[ToolCallBlock]:
     return [block for block in message.blocks if block.block_type == "tool_call"]
 
 

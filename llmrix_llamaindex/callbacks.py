@@ -2,7 +2,7 @@
 
 import threading
 from contextlib import suppress
-from typing import Any
+from typing import Any, Self
 
 from llama_index.core.callbacks import CBEventType, EventPayload
 from llama_index.core.callbacks.base_handler import BaseCallbackHandler
@@ -46,6 +46,12 @@ class KVCacheCallbackHandler(BaseCallbackHandler):
         self._open: dict[str, Turn] = {}
         self._lock = threading.Lock()
 
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.router,)
+
     @property
     def releases(self) -> list[Release]:
         """The router's latest 256 releases since this handler was made, oldest first."""
@@ -74,7 +80,7 @@ class KVCacheCallbackHandler(BaseCallbackHandler):
             tools = payload.get(EventPayload.ADDITIONAL_KWARGS, {}).get("tools")
             # A window that we cannot read is no reason to fail another library's call.
             with suppress(InvalidRequestError):
-                messages = to_wire(payload[EventPayload.MESSAGES], thinking=False)
+                messages = to_wire(payload[EventPayload.MESSAGES], foreign=True)
                 turn = self.router.cache.start_turn(session_id, messages, tools, tenant=tenant)
                 with self._lock:
                     self._open[event_id] = turn

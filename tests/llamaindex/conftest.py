@@ -15,6 +15,7 @@ from tests.configs import config, integration
 def settings(monkeypatch):
     """LlamaIndex's global settings, put back after each test."""
     monkeypatch.setattr(Settings, "_llm", None)
+    monkeypatch.setattr(Settings, "_embed_model", None)
     monkeypatch.setattr(Settings, "_callback_manager", CallbackManager())
     return Settings
 
@@ -39,6 +40,13 @@ def router(route, upstream):
 @pytest.fixture
 def llm(router):
     return LLMRix(router=router)
+
+
+@pytest.fixture
+def full_router(route, upstream):
+    """One model that chats, embeds and reranks."""
+    model = {"operations": ["chat", "embeddings", "rerank"], "max-input-tokens": 8000}
+    return route({"gpu": integration(upstream, provider="vllm", model=model)})
 
 
 @pytest.fixture

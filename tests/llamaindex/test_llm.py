@@ -2,7 +2,7 @@ import subprocess
 import sys
 
 import pytest
-from llama_index.core.base.llms.types import ImageBlock, TextBlock, ThinkingBlock
+from llama_index.core.base.llms.types import TextBlock, ThinkingBlock
 from llama_index.core.callbacks import CallbackManager, TokenCountingHandler
 from llama_index.core.llms import ChatMessage
 
@@ -12,7 +12,6 @@ from llmrix_core import (
     InferenceAffinityModel,
     InvalidRequestError,
     RoutingHints,
-    UnsupportedRequestError,
 )
 from llmrix_llamaindex import LLMRix
 from tests.configs import integration, system, user
@@ -99,11 +98,6 @@ def test_only_what_a_server_knows_of_a_message_is_sent(llm, upstream):
     ]
 
 
-def test_a_block_that_cannot_be_sent_is_not_dropped(llm):
-    with pytest.raises(UnsupportedRequestError, match="ImageBlock"):
-        llm.chat([ChatMessage([ImageBlock(image=b"pixels")])])
-
-
 def test_a_calls_keywords_go_over_the_models(router, upstream):
     shared = {"seed": 1, "extra_body": {"top_k": 5}}
     llm = LLMRix(router=router, temperature=0, max_tokens=9, additional_kwargs=shared)
@@ -180,7 +174,11 @@ def test_an_affinity_model_fits_in_a_routers_place(upstream):
         ({"api_key": "sk-secret"}, "either router="),
         ({"router": "llmrix.yaml"}, "expected a Router"),
         ({"route": "genral"}, "Did you mean 'general'"),
-        ({"api_base": "http://127.0.0.1"}, "no argument 'api_base'"),
+        ({"api_url": "http://127.0.0.1"}, "no argument 'api_url'"),
+        ({"is_chat_model": False}, "every call goes to /chat/completions"),
+        ({"openai_client": object()}, "the router makes its own requests"),
+        ({"timeout": 0}, "timeout must be a positive number"),
+        ({"max_retries": -1}, "max_retries must be 0 or more"),
     ],
 )
 def test_bad_arguments_are_refused_at_once(router, arguments, message):
@@ -199,3 +197,9 @@ def test_a_missing_extra_is_named():
     errors = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
     assert "MissingExtraError" in errors.splitlines()[-1]
     assert "'llamaindex' extra" in errors.splitlines()[-1]
+
+
+def test_a_dump_is_loaded_over_a_router(router, upstream):
+    dump = LLMRix(router=router, temperature=0.3, system_prompt="Be kind.").to_json()
+    llm = LLMRix.from_json(dump, router=router)
+    assert (llm.temperature, llm.system_prompt, llm.complete("Hi").text) == (0.3, "Be kind.", "OK")

@@ -63,6 +63,14 @@ def test_tool_choice(llm, upstream, tools, options, sent):
     assert upstream.chats[0].get("tool_choice") == sent
 
 
+def test_strict_tools_have_closed_schemas(llm, upstream):
+    LLMRix(router=llm.router, strict=True).chat_with_tools([TOOL], "Hi")
+    llm.chat_with_tools([TOOL], "Hi")
+    strict, plain = (chat["tools"][0]["function"] for chat in upstream.chats)
+    assert (strict["strict"], strict["parameters"]["additionalProperties"]) == (True, False)
+    assert plain == TOOL.metadata.to_openai_tool()["function"]
+
+
 def test_a_changed_description_is_sent(llm, upstream):
     tool = FunctionTool.from_defaults(weather)
     llm.chat_with_tools([tool], "Hi")
