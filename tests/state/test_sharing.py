@@ -10,6 +10,8 @@ import pytest
 
 from llmrix_core import QuotaExceededError, Router, RoutingHints
 from tests.configs import assistant, config, integration, system, user
+from tests.redis_server import RedisServer
+from tests.state.deployment import Deployment
 from tests.state.stores import Driver, seat
 from tests.upstream import answer, delta, eventually, failure, hang, stream
 
@@ -198,3 +200,14 @@ async def test_a_burst_spreads_before_redis_has_answered(redis, upstreams):
     async with Router.from_dict(settings) as router:
         replies = await asyncio.gather(*(router.achat("Hi") for _ in range(30)))
     assert list(Counter(reply.target for reply in replies).values()) == [10, 10, 10]
+
+
+def test_closing_with_a_stream_open_leaves_no_connection(upstream):
+    upstream.script(stream(delta(content="Hello"), then=hang))
+    with RedisServer() as server:
+        redis = Deployment(server, "closing")
+        router = Router.from_dict(config({"a": integration(upstream)}, state=redis.state()))
+        with router.stream("Hi"):
+            router.close()
+            eventually(lambda: not redis.leases())
+            eventually(lambda: len(server.client.client_list()) == 1)

@@ -29,11 +29,11 @@ class LeaseKeeper:
         self._held: dict[str, str] = {}
         self._abandoned: dict[str, float] = {}
         self._wake = threading.Condition()
-        self._running = self._closed = False
+        self._running = self.is_closed = False
 
     def hold(self, lease: str, target: str) -> None:
         with self._wake:
-            self._held[lease], self._closed = target, False
+            self._held[lease], self.is_closed = target, False
             self._start()
 
     def stop_renewing(self, lease: str) -> None:
@@ -53,7 +53,7 @@ class LeaseKeeper:
         """Give up every lease. The thread tries once to free them, and ends."""
         with self._wake:
             self._abandoned |= dict.fromkeys(self._held, monotonic())
-            self._held, self._closed = {}, True
+            self._held, self.is_closed = {}, True
             self._wake.notify()
 
     def _start(self) -> None:
@@ -67,7 +67,7 @@ class LeaseKeeper:
         while True:
             with self._wake:
                 # It stays until a renewal is due, which spares short calls a new thread each.
-                if not (self._held or self._abandoned) and (self._closed or due <= monotonic()):
+                if not (self._held or self._abandoned) and (self.is_closed or due <= monotonic()):
                     self._running = False
                     return
                 if failing or self._abandoned:
@@ -85,7 +85,7 @@ class LeaseKeeper:
             done_before = started - (self._ttl if failing else 2 * PATIENCE)
             with self._wake:
                 for lease, since in abandoned.items():
-                    if since < done_before or self._closed:
+                    if since < done_before or self.is_closed:
                         self._abandoned.pop(lease, None)
                 # The renewal may have brought back a lease that was settled meanwhile.
                 for lease in held.keys() - self._held.keys():

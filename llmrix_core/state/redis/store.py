@@ -127,6 +127,8 @@ class RedisStore:
 
     def _renew(self, held: Sequence[str], abandoned: Sequence[str]) -> None:
         drive(self._ask(BlockingRuntime(), scripts.RENEW, self._writer.renewal(held, abandoned)))
+        if self._leases.is_closed:  # This was the last word, on a connection opened after `close`.
+            self._link.blocking.close()
 
     async def _run(
         self, runtime: Runtime, script: scripts.Script, message: Message, patience: float = PATIENCE
