@@ -1,6 +1,6 @@
 """The router's audio, image and video calls."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -59,13 +59,13 @@ class MediaCalls:
         return await self._media.generate_image(self._async, prompt, options)
 
     def edit_image(
-        self, image: File | Sequence[File], prompt: str, mask: File | None = None, **options: Any
+        self, image: File | list[File], prompt: str, mask: File | None = None, **options: Any
     ) -> ImagesReply:
         """Change an image, or combine a list of them. A mask is transparent where it may change."""
         return drive(self._media.edit_image(self._blocking, image, prompt, mask, options))
 
     async def aedit_image(
-        self, image: File | Sequence[File], prompt: str, mask: File | None = None, **options: Any
+        self, image: File | list[File], prompt: str, mask: File | None = None, **options: Any
     ) -> ImagesReply:
         """The async twin of `edit_image`."""
         return await self._media.edit_image(self._async, image, prompt, mask, options)

@@ -59,7 +59,11 @@ class Attempt(Generic[R]):
         deadline = min(sent_at + allowed, self._call_deadline)
         try:
             request = self.target.server.request(
-                operation.path, body, execution.connect_timeout, headers=headers
+                operation.path,
+                body,
+                execution.connect_timeout,
+                headers=headers,
+                item=operation.item,
             )
             self._sent_headers = request.headers
             response = self.response = await runtime.open(request, deadline)
@@ -94,6 +98,7 @@ class Attempt(Generic[R]):
         elif error.status is not None:
             secrets = self.target.server.secrets(self._sent_headers)
             failures.make_safe(error, secrets, self._operation.texts())
+        error = self._operation.judge(error, self.response)
         error.target = self.target.id
         return error
 

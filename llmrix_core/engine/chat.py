@@ -24,12 +24,13 @@ from llmrix_core.wire.chat import decode_chat
 from llmrix_core.wire.json import encode
 from llmrix_core.wire.prompt import Prompt
 
+_CHAT_PATH, _RESPONSES_PATH = "/chat/completions", "/responses"
 _DEFAULT_OUTPUT_TOKENS = 512
 _TOKEN_LIMITS = ("max_completion_tokens", "max_tokens")
 
 
 class Chat(Operation[ChatReply]):
-    path = "/chat/completions"
+    path = _CHAT_PATH
 
     def __init__(
         self,
@@ -60,6 +61,7 @@ class Chat(Operation[ChatReply]):
 
     def encode(self, target: Target, chains: Sequence[Chain]) -> bytes:
         provider, prompt = target.provider, self._prompt
+        self.path = _RESPONSES_PATH if target.uses_responses else _CHAT_PATH
         body = body_for(target, self._params)
         if field := provider.token_limit_field or _token_limit_name(self._params):
             _rename_token_limit(body, field, self._params)
@@ -94,6 +96,14 @@ class Chat(Operation[ChatReply]):
             await self._tracker.release(runtime, self._turn, deadline, request_id)
 
     def reader(self, response: Response, limit: int) -> Reader[ChatReply]:
+        if self.path is _RESPONSES_PATH:
+            from llmrix_core.wire.responses import ResponseAssembler, decode_response
+
+            if self.streams:
+                return StreamReader(
+                    response, limit, self.chunks, ResponseAssembler, decode_response
+                )
+            return WholeReader(response, limit, decode_response)
         if self.streams:
             return StreamReader(response, limit, self.chunks)
         return WholeReader(response, limit, decode_chat)

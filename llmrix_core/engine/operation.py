@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from typing import Any, Generic, Protocol, TypeVar
 
 from llmrix_core.config.schema import Execution
+from llmrix_core.errors import LLMRixError
 from llmrix_core.events import EventBus
 from llmrix_core.kvcache.session import Session
 from llmrix_core.kvcache.tracker import Tracker
 from llmrix_core.observability.prompts import PromptCapture
+from llmrix_core.providers.server import Item
 from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Response, Runtime
 from llmrix_core.selection.filter import Needs
@@ -50,6 +52,7 @@ class Operation(ABC, Generic[R]):
     """One request, as a value that can be sent to any target."""
 
     path: str
+    item: Item | None = None
     needs: Needs
     streams = False
     messages: Messages = ()
@@ -72,6 +75,10 @@ class Operation(ABC, Generic[R]):
 
     async def before_send(self, runtime: Runtime, deadline: float, request_id: str) -> None:
         """Work that must reach the servers ahead of the request."""
+
+    def judge(self, error: LLMRixError, response: Response | None) -> LLMRixError:
+        """What a failed attempt means for this kind of request."""
+        return error
 
     def accepted(self, reply: R) -> SessionUpdate | None:
         """What to remember, now that a target has answered."""

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from llmrix_core import errors
 from llmrix_core.config.schema import Execution
 from llmrix_core.state.contract import Penalty
+from llmrix_core.types.media import JobOutcomeUnknownError
 
 # A revoked key or an empty account stays that way for a while.
 _LONG_COOLDOWN_FACTOR = 10
@@ -13,7 +14,7 @@ _LONGEST_REST = 3600.0
 
 
 class Next(Enum):
-    GIVE_UP = auto()  # the request is at fault
+    GIVE_UP = auto()  # the request is at fault, or must not be repeated
     LARGER_TARGET = auto()
     OTHER_TARGET = auto()
     OTHER_TARGET_FIRST = auto()  # and this one again if no other serves
@@ -25,7 +26,7 @@ def next_step(error: errors.LLMRixError) -> Next:
         return Next.LARGER_TARGET
     if isinstance(error, errors.UnsupportedRequestError):
         return Next.OTHER_TARGET
-    if isinstance(error, errors.InvalidRequestError):
+    if isinstance(error, errors.InvalidRequestError | JobOutcomeUnknownError):
         return Next.GIVE_UP
     if not error.retryable:
         return Next.OTHER_TARGET

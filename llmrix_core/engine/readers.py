@@ -37,9 +37,16 @@ class WholeReader(Generic[R]):
 class StreamReader:
     """Puts a chat stream's output into `chunks`. Pings and roles are read, but are not output."""
 
-    def __init__(self, response: Response, limit: int, chunks: deque[ChatChunk]) -> None:
+    def __init__(
+        self,
+        response: Response,
+        limit: int,
+        chunks: deque[ChatChunk],
+        assembler: type[ReplyAssembler] = ReplyAssembler,
+        decode: Callable[[bytes], ChatReply] = decode_chat,
+    ) -> None:
         self._response, self._limit, self._chunks = response, limit, chunks
-        self._events, self._assembler = EventDecoder(), ReplyAssembler()
+        self._events, self._assembler, self._decode = EventDecoder(), assembler(), decode
         self._size = 0
         self._ended = False
         self._failure: LLMRixError | None = None
@@ -48,7 +55,7 @@ class StreamReader:
     async def advance(self, deadline: float) -> bool:
         if not self._size and "json" in self._response.headers.get("content-type", ""):
             # Some servers ignore `stream`, and some put an error under status 200.
-            self._whole = decode_chat(await read_body(self._response, deadline, self._limit))
+            self._whole = self._decode(await read_body(self._response, deadline, self._limit))
             self._chunks.append(_as_chunk(self._whole))
             return False
         while not self._chunks:

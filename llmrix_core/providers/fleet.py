@@ -62,6 +62,10 @@ class Fleet:
             raise ConfigurationError(
                 f"provider: {unknown_value('provider', integration.provider, known)}"
             )
+        if integration.api_mode == "responses":
+            from llmrix_core.providers.responses import over_responses
+
+            provider = over_responses(provider)
         for index, model in enumerate(integration.models):
             _check_capabilities(index, model, provider)
         if provider.name != "openrouter" and (integration.site_url or integration.app_name):

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping
 from hashlib import blake2b
+from typing import NamedTuple
 from urllib.parse import quote, urlsplit
 
 from llmrix_core.config.fields import check_header
@@ -22,6 +23,16 @@ _PLAIN = {
     "user-agent": "llmrix",
 }
 _PRINTABLE = "".join(map(chr, range(32, 127)))
+# A shorter key is a placeholder, such as EMPTY, for a server that checks none.
+_SHORTEST_REAL_KEY = 16
+
+
+class Item(NamedTuple):
+    """A request about one of the things under a path, such as a job. `tail` is already quoted."""
+
+    method: str
+    tail: str
+    query: str
 
 
 class Server:
@@ -45,6 +56,8 @@ class Server:
         # Every worker derives the same key, so all of them name a session alike.
         key = session_key or f"{self.base_url}\n{api_key}"
         self._hash_key = blake2b(key.encode(), digest_size=32).digest()
+        self.job_key = blake2b(key=self._hash_key, person=b"job ids").digest()
+        self.has_secret = bool(session_key) or len(api_key) >= _SHORTEST_REAL_KEY
 
     def request(
         self,
@@ -54,9 +67,12 @@ class Server:
         *,
         headers: Mapping[str, str] | None = None,
         at_root: bool = False,
+        item: Item | None = None,
     ) -> Request:
         address = self._addresses.get((path, at_root)) or self._add_address(path, at_root)
         method = "GET" if body is None else "POST"
+        if item is not None:
+            method, address, body = item.method, self._address_of(item, address), body or None
         sent = {**self._headers, **headers} if headers else self._headers
         if self._authenticator is not None:
             given = Credentials(method, address.url, body, self._api_key, self._settings.options)
@@ -80,6 +96,12 @@ class Server:
         return any(
             name in self._headers or name == "authorization" for name in headers.keys() - _PLAIN
         )
+
+    def _address_of(self, item: Item, parent: Address) -> Address:
+        """Not kept, as there is no end to them."""
+        query = "&".join(filter(None, (self._query[1:], item.query)))
+        url = parent.url.removesuffix(self._query) + item.tail + (query and f"?{query}")
+        return Address(url, parent.ca_file, parent.proxy)
 
     def _add_address(self, path: str, at_root: bool) -> Address:
         prefix = self._path.removesuffix("/v1") if at_root else self._path

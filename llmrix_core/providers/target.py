@@ -33,9 +33,12 @@ class Target:
         self.priority = model.priority
         self.prices = Prices(model)
         self.forwards_hints = integration.forward_routing_hints
-        features = model.features or provider.features
+        self.uses_responses = integration.api_mode == "responses"
+        features, modalities = model.features or provider.features, set(model.input_modalities)
+        if self.uses_responses:
+            modalities -= {"audio", "video"}
         self.capabilities = frozenset[str]().union(
-            model.operations, features, model.input_modalities, model.traits
+            model.operations, features, modalities, model.traits
         )
 
     def __repr__(self) -> str:
