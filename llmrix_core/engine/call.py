@@ -37,6 +37,7 @@ class Call(Generic[R]):
         self._engine, self._runtime = engine, runtime
         self._operation, self._options = operation, options
         self.attempt: Attempt[R] | None = None
+        self.attempts = 0
         self._has_ended = False
 
     async def run(self) -> R:
@@ -115,6 +116,7 @@ class Call(Generic[R]):
     async def _send(self, attempt: Attempt[R], deadline: float) -> bool:
         operation, runtime, target = self._operation, self._runtime, attempt.target
         headers = self._journal.attempt_started(attempt, self._options.headers)
+        self.attempts = self._journal.attempts
         if target.forwards_hints:
             headers[HINTS_HEADER] = encode_hints(self._options.hints)
         body = operation.encode(target, attempt.verdict.chains)

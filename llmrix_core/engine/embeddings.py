@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from functools import partial
+from typing import Any
 
 from llmrix_core.engine import batches
 from llmrix_core.engine.operation import Engine, Operation, Reader, body_for
@@ -19,7 +20,7 @@ from llmrix_core.wire.json import encode
 class Embed(Operation[EmbeddingsReply]):
     path = "/embeddings"
 
-    def __init__(self, texts: list[str], tokens: list[int], options: Options) -> None:
+    def __init__(self, texts: list[Any], tokens: list[int], options: Options) -> None:
         self._texts, self._params = texts, options.params
         # A fallback to another model would silently mix two vector spaces in one index.
         model = options.route.embedding_model
@@ -33,7 +34,7 @@ class Embed(Operation[EmbeddingsReply]):
         return WholeReader(response, limit, partial(decode_embeddings, expected=len(self._texts)))
 
     def texts(self) -> Iterable[str]:
-        return self._texts
+        return [text for text in self._texts if isinstance(text, str)]
 
 
 async def embed(
@@ -43,10 +44,18 @@ async def embed(
     texts: str | Iterable[str],
     batch_size: int | None,
 ) -> EmbeddingsReply:
-    listed = batches.checked_texts("texts", texts)
-    tokens = batches.tokens_of(listed)
+    if isinstance(texts, list) and texts and all(map(_is_token_ids, texts)):
+        listed, tokens = texts, [len(ids) for ids in texts]
+    else:
+        listed = batches.checked_texts("texts", texts)
+        tokens = batches.tokens_of(listed)
     spans = batches.split(options, "embeddings", tokens, batch_size)
     operations = [Embed(listed[span], tokens[span], options) for span in spans]
     parts = await batches.run_all(engine, runtime, options, operations)
     vectors = [vector for part in parts for vector in part.vectors]
     return batches.summed(EmbeddingsReply(vectors=vectors), parts)
+
+
+def _is_token_ids(text: object) -> bool:
+    """OpenAI's API takes these in place of a text."""
+    return isinstance(text, list) and set(map(type, text)) == {int}
