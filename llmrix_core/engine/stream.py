@@ -1,6 +1,7 @@
 """A streamed chat, as its caller holds it."""
 
 from collections.abc import Callable
+from threading import Lock
 from typing import Self
 
 from llmrix_core.engine.call import Call
@@ -17,6 +18,24 @@ class _Stream:
         self._started = self._more = self._closed = False
         self._on_chunk: Callable[[ChatChunk], None] | None = None
         self.reply: ChatReply | None = None
+        # The reader, a closer and the collector may all come at once. Who takes this ends the call.
+        self._ending = Lock()
+
+    @property
+    def target(self) -> str | None:
+        """The target that answers, once output has begun."""
+        attempt = self._call.attempt
+        return attempt.target.id if attempt else self.reply.target if self.reply else None
+
+    @property
+    def attempts(self) -> int:
+        """How many tries the call has made."""
+        return self._call.attempts
+
+    @property
+    def buffered(self) -> int:
+        """How many chunks can be taken without waiting."""
+        return len(self._chunks)
 
     def _tap(self, on_chunk: Callable[[ChatChunk], None]) -> Self:
         self._on_chunk = on_chunk
@@ -39,11 +58,11 @@ class _Stream:
             try:
                 self._more = self._more and await call.attempt.advance()
             except BaseException as error:
-                if not self._closed:
+                if not self._closed and self._ending.acquire(blocking=False):
                     await call.fail(error)
                 if not (self._closed and isinstance(error, Exception)):
                     raise
-            if not self._chunks and not self._closed:
+            if not self._chunks and not self._closed and self._ending.acquire(blocking=False):
                 self.reply = await call.finish()
                 self._chunks.append(ChatChunk(reply=self.reply))
         if not (self._chunks or self._closed or self.reply):
@@ -58,8 +77,8 @@ class _Stream:
 
     async def _close(self) -> None:
         self._started = self._closed = True
-        self._chunks.clear()
-        if self._call.attempt is None or self._call.attempt.latency is None:
+        attempt = self._call.attempt
+        if attempt is None or attempt.latency is None or not self._ending.acquire(blocking=False):
             return
         if is_collecting():
             self._call.abandon()
@@ -67,7 +86,7 @@ class _Stream:
             self.reply = await self._call.finish()
 
     def __del__(self) -> None:
-        if self._call.attempt is not None:
+        if self._call.attempt is not None and self._ending.acquire(blocking=False):
             self._call.abandon()
 
 
@@ -94,7 +113,7 @@ class ChatStream(_Stream):
         return self
 
     def __next__(self) -> ChatChunk:
-        if len(self._chunks) or drive(self._fill()):
+        if (len(self._chunks) and not self._closed) or drive(self._fill()):
             return self._pop()
         raise StopIteration
 
@@ -117,7 +136,7 @@ class AsyncChatStream(_Stream):
         return self
 
     async def __anext__(self) -> ChatChunk:
-        if self._chunks or await self._fill():
+        if (self._chunks and not self._closed) or await self._fill():
             return self._pop()
         raise StopAsyncIteration
 

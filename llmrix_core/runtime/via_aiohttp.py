@@ -5,6 +5,7 @@ import os
 from collections.abc import AsyncGenerator
 from functools import lru_cache, partial
 from time import monotonic
+from typing import NamedTuple
 
 import aiohttp
 from yarl import URL
@@ -16,24 +17,30 @@ _Keeper = AsyncGenerator[aiohttp.ClientSession, None]
 _parsed = lru_cache(maxsize=4096)(URL)
 
 
+class _OfLoop(NamedTuple):
+    session: aiohttp.ClientSession
+    keeper: _Keeper
+    # Kept from the collector, which would release their connections from any thread.
+    responses: set[aiohttp.ClientResponse]
+
+
 class AiohttpTransport:
     """Keeps a session for each event loop, since a connection belongs to the loop that made it."""
 
     def __init__(self) -> None:
-        self._sessions: dict[
-            tuple[int, asyncio.AbstractEventLoop], tuple[aiohttp.ClientSession, _Keeper]
-        ] = {}
+        self._sessions: dict[tuple[int, asyncio.AbstractEventLoop], _OfLoop] = {}
 
     async def open(self, request: Request, deadline: float) -> AsyncResponse:
         key = os.getpid(), asyncio.get_running_loop()
         if key not in self._sessions:
             self._forget_closed_loops()
             keeper = _keep_session()
-            self._sessions[key] = await anext(keeper), keeper
+            self._sessions[key] = _OfLoop(await anext(keeper), keeper, set())
+        session, _, responses = self._sessions[key]
         address = request.address
         try:
             async with asyncio.timeout(deadline - monotonic()):
-                response = await self._sessions[key][0].request(
+                response = await session.request(
                     request.method,
                     _parsed(address.url),
                     data=request.body,
@@ -47,8 +54,10 @@ class AiohttpTransport:
             if deadline <= monotonic() + 0.001:
                 raise TimeoutError from None
             raise connection_error(error) from None
+        responses.add(response)
 
         async def close() -> None:
+            responses.discard(response)
             # With the body unread this cuts the connection, which stops the upstream's work.
             response.release()
 
@@ -58,7 +67,7 @@ class AiohttpTransport:
 
     async def aclose(self) -> None:
         if kept := self._sessions.pop((os.getpid(), asyncio.get_running_loop()), None):
-            await kept[1].aclose()
+            await kept.keeper.aclose()
 
     def close(self) -> None:
         """Let go of the keepers. Each one's loop then closes its session."""

@@ -12,7 +12,7 @@ import pytest
 from llmrix_core import Router, events
 from tests.configs import config, integration
 from tests.redis_server import RedisServer
-from tests.upstream import answer, delta, eventually, hang, stream
+from tests.upstream import answer, cut, delta, eventually, hang, stream
 
 DROPPED = 24
 TAKES_A_LOCK = re.compile(r"\s*with self\.\w*(lock|wake|not_empty|not_full):")
@@ -76,6 +76,39 @@ def test_a_generator_with_an_open_stream(router, upstream, completed):
     eventually(lambda: len(completed) == DROPPED + chats)
     router.close()
     eventually(lambda: not upstream.sockets)
+
+
+async def test_an_async_generator_and_its_stream_end_the_call_once(router, completed, caplog):
+    """The collector hands the stream to the janitor, and the generator to its loop."""
+
+    async def read():
+        async with router.astream("Hi") as chunks:
+            async for chunk in chunks:
+                yield chunk
+
+    for dropped in range(1, DROPPED + 1):
+        cycle = [read()]
+        await anext(cycle[0])
+        cycle.append(cycle)
+        del cycle
+        await asyncio.to_thread(gc.collect)
+        await asyncio.to_thread(eventually, lambda count=dropped: len(completed) == count)
+    assert caplog.records == []
+
+
+async def test_a_broken_stream_is_closed_by_its_loop_and_not_by_the_collector(upstream, recwarn):
+    upstream.script(stream(delta(content="Hello"), 0.05, then=cut))
+    async with Router.from_dict(config({"a": integration(upstream)})) as router:
+        gc.collect()
+        recwarn.clear()
+        cycle = [router.astream("Hi")]
+        await anext(cycle[0])
+        await asyncio.to_thread(eventually, lambda: not upstream.sockets)
+        await asyncio.sleep(0.05)
+        cycle.append(cycle)
+        del cycle
+        await asyncio.to_thread(gc.collect)
+    assert [str(warning.message) for warning in recwarn] == []
 
 
 def test_a_call_whose_loop_stopped_under_it(router, upstream, completed):
