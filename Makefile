@@ -4,7 +4,7 @@ BENCH ?= .venv-bench
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-engines bench check format
+.PHONY: demo test test-engines soak bench check format
 
 demo: $(VENV)/.demo
 	$(BIN)/llmrix demo
@@ -22,6 +22,9 @@ test-engines: $(VENV)/.dev
 
 bench: $(BENCH)/.peers
 	$(BENCH)/bin/python -m benchmarks.speed
+
+soak: $(VENV)/.dev
+	$(BIN)/python -m benchmarks.soak
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
