@@ -5,7 +5,9 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from llmrix_core.engine.operation import Engine
-from llmrix_core.runtime.base import Runtime, drive
+from llmrix_core.runtime.asynchronous import AsyncRuntime
+from llmrix_core.runtime.base import drive
+from llmrix_core.runtime.blocking import BlockingRuntime
 from llmrix_core.selection.table import RouteTable
 from llmrix_core.types.media import File, ImagesReply, MediaReply, TranscriptReply, VideoReply
 
@@ -22,9 +24,9 @@ class MediaCalls:
 
     routes: RouteTable
     _engine: Engine
-    _extensions: Mapping[str, Any]
-    _blocking: Runtime
-    _async: Runtime
+    _http_client: Any
+    _blocking: BlockingRuntime
+    _async: AsyncRuntime
 
     def transcribe(self, file: File, **options: Any) -> TranscriptReply:
         """Write down what a recording says, in its own language."""
@@ -130,4 +132,4 @@ class MediaCalls:
     def _videos(self) -> "Videos":
         from llmrix_core.engine.videos import Videos
 
-        return Videos(self._engine, self.routes, self._extensions.get("http_client"))
+        return Videos(self._engine, self.routes, self._http_client)
