@@ -96,7 +96,8 @@ async def test_an_async_generator_and_its_stream_end_the_call_once(router, compl
     assert caplog.records == []
 
 
-async def test_a_broken_stream_is_closed_by_its_loop_and_not_by_the_collector(upstream, recwarn):
+@pytest.mark.parametrize("collections", [0, 1])
+async def test_a_broken_stream_is_left_to_its_loop_to_close(upstream, recwarn, collections):
     upstream.script(stream(delta(content="Hello"), 0.05, then=cut))
     async with Router.from_dict(config({"a": integration(upstream)})) as router:
         gc.collect()
@@ -105,9 +106,12 @@ async def test_a_broken_stream_is_closed_by_its_loop_and_not_by_the_collector(up
         await anext(cycle[0])
         await asyncio.to_thread(eventually, lambda: not upstream.sockets)
         await asyncio.sleep(0.05)
+        for _ in range(collections):  # Surviving one changes the order of finalisers.
+            gc.collect()
         cycle.append(cycle)
         del cycle
         await asyncio.to_thread(gc.collect)
+        await asyncio.sleep(0.05)
     assert [str(warning.message) for warning in recwarn] == []
 
 
