@@ -65,3 +65,17 @@ def explain(
     with plain_errors():
         is_served = run_explain(file, prompt, route)
     raise typer.Exit(0 if is_served else 1)
+
+
+@app.command()
+def serve(
+    file: File,
+    host: Annotated[str, typer.Option(help="The address to listen on.")] = "127.0.0.1",
+    port: Annotated[int, typer.Option(min=0, max=65535, help="0 takes any free one.")] = 8080,
+    workers: Annotated[int, typer.Option(min=1, help="Processes that share the port.")] = 1,
+) -> None:
+    """Serve the routes over OpenAI's HTTP API."""
+    with plain_errors():
+        with needs_extra("server"):
+            from llmrix_core.cli.serve import run_serve
+        run_serve(file, host, port, workers)
