@@ -19,10 +19,13 @@ class AsyncRuntime:
     def __init__(self, http_client: Any = None) -> None:
         self._http_client = http_client
         self._transport: AiohttpTransport | AsyncHttpxTransport | None = None
+        self._made: list[AiohttpTransport | AsyncHttpxTransport] = []
 
     def load(self) -> "AiohttpTransport | AsyncHttpxTransport":
         if self._transport is None:
-            self._transport = self._make_transport()
+            # Threads may race to make it, and all must take the same one.
+            self._made.append(self._make_transport())
+            self._transport = self._made[0]
         return self._transport
 
     async def open(self, request: Request, deadline: float) -> Response:

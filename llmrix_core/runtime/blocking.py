@@ -22,10 +22,13 @@ class BlockingRuntime:
     def __init__(self, http_client: Any = None) -> None:
         self._http_client = http_client
         self._transport: Urllib3Transport | HttpxTransport | None = None
+        self._made: list[Urllib3Transport | HttpxTransport] = []
 
     def load(self) -> "Urllib3Transport | HttpxTransport":
         if self._transport is None:
-            self._transport = self._make_transport()
+            # Threads may race to make it, and all must take the same one.
+            self._made.append(self._make_transport())
+            self._transport = self._made[0]
         return self._transport
 
     async def open(self, request: Request, deadline: float) -> Response:

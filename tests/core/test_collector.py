@@ -6,10 +6,13 @@ import linecache
 import re
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from llmrix_core import Router, events
+from llmrix_core.runtime.asynchronous import AsyncRuntime
+from llmrix_core.runtime.blocking import BlockingRuntime
 from tests.configs import config, integration
 from tests.redis_server import RedisServer
 from tests.upstream import answer, cut, delta, eventually, hang, stream
@@ -136,3 +139,24 @@ class _ClosedWhenCollected:
 
     def __del__(self):
         self._coroutine.close()
+
+
+@pytest.mark.parametrize("runtime", [BlockingRuntime, AsyncRuntime])
+def test_racing_first_calls_share_one_transport(runtime):
+    """A second one would be left to the collector, with its connections."""
+    both_building, first_has_one = threading.Barrier(2), threading.Event()
+
+    class Racing(runtime):
+        def _make_transport(self):
+            if both_building.wait(10):
+                first_has_one.wait(10)
+            return super()._make_transport()
+
+    def load(racing):
+        transport = racing.load()
+        first_has_one.set()
+        return transport
+
+    with ThreadPoolExecutor(2) as threads:
+        one, other = threads.map(load, [Racing()] * 2)
+    assert one is other
