@@ -51,7 +51,7 @@ def id_for(route: Route, target: Target, hints: RoutingHints, server_id: str) ->
 
 def open_id(job_id: object, routes: Iterable[Route], hints: RoutingHints) -> Job:
     if not (isinstance(job_id, str) and job_id.isascii() and len(job_id) <= _MAX_ID_CHARS):
-        raise not_found()
+        raise _not_found()
     try:
         server_id = urlsafe_b64decode(job_id.removeprefix(_PREFIX) + "==")[
             _SIGNATURE_BYTES:
@@ -63,10 +63,10 @@ def open_id(job_id: object, routes: Iterable[Route], hints: RoutingHints) -> Job
                     return Job(route, target, server_id)
     except ValueError:
         pass
-    raise not_found()
+    raise _not_found()
 
 
-def not_found() -> JobNotFoundError:
+def _not_found() -> JobNotFoundError:
     return JobNotFoundError("no video job has this id", status=404)
 
 

@@ -22,7 +22,7 @@ from llmrix_core.selection.route import Route
 from llmrix_core.selection.strategies import BUILT_IN
 from llmrix_core.selection.table import RouteTable
 from llmrix_core.state.contract import Chain
-from llmrix_core.types.media import JobOutcomeUnknownError, MediaReply, VideoReply
+from llmrix_core.types.media import JobNotFoundError, JobOutcomeUnknownError, MediaReply, VideoReply
 from llmrix_core.wire import media as wire
 from llmrix_core.wire.forms import Form, flatten
 from llmrix_core.wire.json import encode
@@ -69,8 +69,7 @@ class _FollowUp(MediaRequest[R]):
     def judge(self, error: errors.LLMRixError, response: Response | None) -> errors.LLMRixError:
         if error.status in (404, 410):
             # An expired job, or content that is not ready, says nothing of the target's health.
-            missing = job_ids.not_found()
-            return type(missing)(f"{missing.message}, or it has no such content yet", status=404)
+            return JobNotFoundError("the job is gone, or has no such content yet", status=404)
         if error.status == 409:
             return errors.InvalidRequestError(error.message, status=409)
         return _never_repeated(error, response) if self._starts_job else error

@@ -17,10 +17,7 @@ File: TypeAlias = (
 
 @dataclass(slots=True, kw_only=True)
 class MediaReply(Reply):
-    """A reply's body and its content type. For speech and a video's content, that is all of it.
-
-    Path("hello.mp3").write_bytes(router.speak("Hello", voice="alloy").content)
-    """
+    """A reply's body and content type. For speech and a video's content, that is all of it."""
 
     content: bytes = field(default=b"", repr=False)
     content_type: str = ""
