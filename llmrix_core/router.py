@@ -94,7 +94,9 @@ class Router(MediaCalls):
         bus, store = EventBus(), open_store(config.state, self.targets)
         self._releaser = TargetReleaser(self.targets)
         tracker = Tracker(store, self._releaser, bus, config.state)
-        self._engine = Engine(self.targets, store, tracker, bus, config.execution, prompts)
+        self._engine = Engine(
+            self.targets, store, tracker, bus, config.execution, prompts, self._blocking
+        )
         tracer_provider = extensions.get("tracer_provider")
         self._tallies = observe(bus, self.targets, config.observability, tracer_provider)
         self.metrics = Metrics(self._tallies, self.routes, store, config.observability)

@@ -1,4 +1,5 @@
 import argparse
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -15,6 +16,7 @@ def main() -> int:
     parser.add_argument("--seed", type=int, default=1, help="of the calls and the faults")
     parser.add_argument("--seconds", type=float, default=900, help="fail if the calls take longer")
     options, started = parser.parse_args(), monotonic()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it stops its processes.
     with tempfile.TemporaryDirectory(prefix="llmrix-soak-") as folder:
         Run(options.calls, options.seed, options.seconds, Path(folder))()
         findings = judge(read_logs(Path(folder)), options.calls)

@@ -19,7 +19,6 @@ from llmrix_core.engine.options import Options
 from llmrix_core.engine.placement import place
 from llmrix_core.errors import LLMRixError, StateUnavailableError
 from llmrix_core.runtime.base import Runtime, drive
-from llmrix_core.runtime.blocking import BlockingRuntime
 from llmrix_core.runtime.collector import is_collecting
 from llmrix_core.runtime.janitor import janitor
 from llmrix_core.state.contract import Settlement
@@ -104,7 +103,7 @@ class Call(Generic[R]):
     async def _end_abandoned(self, error: BaseException | None) -> None:
         if self._has_ended:  # The collector finalises a stream and its reader in any order.
             return
-        attempt, self._runtime = self.attempt, BlockingRuntime()
+        attempt, self._runtime = self.attempt, self._engine.janitor_runtime
         if attempt is not None and attempt.response is not None:
             attempt.response.abandon()
             attempt.response = None

@@ -33,6 +33,7 @@ class Engine:
     bus: EventBus
     execution: Execution
     prompts: PromptCapture
+    janitor_runtime: Runtime
 
 
 class Reader(Protocol[R_co]):

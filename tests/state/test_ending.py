@@ -2,9 +2,12 @@
 
 import time
 
+import httpx
 import pytest
 
-from tests.configs import assistant, integration, user
+from llmrix_core import Router
+from tests.configs import assistant, config, integration, user
+from tests.upstream import eventually
 
 # Redis dates a call by its age, which a slow trip there makes look younger.
 TRIP = 0.2
@@ -61,3 +64,15 @@ def test_another_librarys_turn_leaves_nothing_either(routers, upstream):
     serving.cache.finish_turn(turn, assistant("OK"))
 
     assert (len(upstream.releases), ending.end_session("t1")) == (1, [])
+
+
+def test_a_dropped_stream_is_released_through_the_users_own_client(upstream):
+    data = config({"a": integration(upstream, provider="inference-affinity")})
+    with httpx.Client(headers={"via": "mine"}) as client:
+        router = Router.from_dict(data, http_client=client)
+        chunks = router.stream("Hi", session_id="t1")
+        next(chunks)
+        router.end_session("t1")
+        del chunks
+        eventually(lambda: router.cache.releases)
+    assert [request.headers["via"] for request in upstream.requests] == ["mine"] * 2
