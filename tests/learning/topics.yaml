@@ -1,0 +1,229 @@
+# Model-written and model-labelled, and fixed before anything was run on them. Never edit this file.
+# `examples` go into the route, `requests` are routed, and `unrelated` belong to no topic.
+examples:
+  code:
+    - Write a Python function that removes duplicates from a list
+    - Why does my Java program throw a NullPointerException?
+    - How do I join two tables in SQL?
+    - My React component renders twice, how do I fix it?
+    - Undo my last git commit
+    - The Docker build fails in the CI pipeline
+    - Explain the time complexity of this algorithm
+    - Design a REST API with authentication
+    - Write unit tests for this class and refactor it
+    - A bash script to rename the files in a directory
+    - The compiler reports a type error on this line
+    - How do I avoid a race condition between threads?
+  health:
+    - I have had a headache and a fever for three days
+    - What are the side effects of this medication?
+    - How can I lower my blood pressure?
+    - My child has a rash, should we see a doctor?
+    - What do my blood test results mean?
+    - I feel anxious all the time and cannot sleep
+    - How long is the recovery after knee surgery?
+    - What is a healthy diet for someone with diabetes?
+    - Which vaccines are safe during pregnancy?
+    - Exercises to relieve lower back pain
+    - What are the early symptoms of cancer?
+    - First aid for a deep cut that may be infected
+  finance:
+    - Should I invest in index funds or individual stocks?
+    - How do I file my income tax return?
+    - What mortgage can I afford on my salary?
+    - The fastest way to pay off credit card debt
+    - How much should I save for retirement?
+    - Help me make a monthly budget
+    - How do interest rates affect inflation and bonds?
+    - Explain this company's balance sheet and cash flow
+    - How can I improve my credit score?
+    - Which insurance policy is worth the premium?
+    - My bank charged a fee on an international transfer
+    - How do I raise funding and value my small business?
+requests:
+  code:
+    - What's the difference between a mutex and a semaphore?
+    - "TypeError: Cannot read properties of undefined (reading 'map')"
+    - Convert this callback-based Node code to async/await.
+    - how to center a div
+    - The borrow checker says my value was moved. What does that mean?
+    - Give me a regex that matches ISO 8601 dates.
+    - Our Kubernetes pods keep going into CrashLoopBackOff after the last deploy.
+    - Implement an LRU cache in Go.
+    - Is it better to rebase or merge a long-lived feature branch?
+    - Postgres ignores my index and does a sequential scan. Why?
+    - I get a segfault when I free this pointer twice.
+    - Can you explain what a monad is, in Haskell terms?
+    - "pandas: group by one column and take the latest row of each group"
+    - Write a GitHub Actions workflow that publishes a package on each tag.
+    - How should I hash and store user passwords in my web app?
+    - What does the yield keyword do?
+    - CORS blocks my fetch call from localhost, please help
+    - Reverse a linked list without recursion.
+    - My Android app leaks memory whenever the screen rotates.
+    - When would you pick GraphQL over gRPC?
+    - "def add(a, b): return a - b  # why do my tests fail?"
+    - I'm new to programming. Which language should I start with?
+    - Set up nginx as a reverse proxy for two services.
+    - How do I make a generic interface in TypeScript with an optional key?
+    - npm install dies with a peer dependency conflict
+    - Parse a 10 GB JSON file without loading it all into RAM.
+    - Explain dependency injection like I'm five.
+    - Terraform wants to destroy and recreate my database. How do I stop it?
+    - Find the shortest path in a weighted graph with negative edges.
+    - What's the point of virtual destructors in C++?
+    - Review my pull request for naming and readability problems.
+    - How do I mock an HTTP client in pytest?
+    - My PyTorch training loop runs out of CUDA memory on the second epoch.
+    - Add pagination to a Django view.
+    - Why is 0.1 + 0.2 not equal to 0.3 in JavaScript?
+    - Split our monolith into microservices, where do we begin?
+    - A cron expression for every weekday at 6:30
+    - SwiftUI list doesn't refresh when the array changes.
+    - How does garbage collection work on the JVM?
+    - Write a Makefile for a small C project with three source files.
+    - Kafka consumers process some messages twice after a rebalance.
+    - What is the right HTTP status for a validation error?
+    - Use sed to replace a word in every file under src/.
+    - Is my login form open to SQL injection?
+    - Build a tokenizer for arithmetic expressions.
+    - Entity Framework migration fails with a foreign key violation.
+    - How do I set a breakpoint in VS Code?
+    - Write a Python script that downloads stock prices and plots them.
+    - Model patients and appointments in a relational schema.
+    - UnicodeDecodeError when I open a CSV saved on Windows
+    - The page takes eight seconds to load and the bundle is 4 MB. What can I cut?
+    - What does O(n log n) mean?
+    - My Unity character falls through the floor collider.
+    - Retry a failed request with exponential backoff and jitter.
+  health:
+    - Can I take ibuprofen and paracetamol together?
+    - My ankle is swollen and purple after I twisted it yesterday.
+    - is a resting heart rate of 48 normal
+    - What's the difference between a cold and the flu?
+    - I've been coughing for six weeks and it's worse at night.
+    - My TSH came back at 7.2. What does that indicate?
+    - How much vitamin D should an adult take?
+    - My baby is four months old and refuses to feed.
+    - What happens during a colonoscopy?
+    - I get dizzy whenever I stand up quickly.
+    - Are statins worth it at 55 with borderline cholesterol?
+    - A mole on my shoulder has changed shape.
+    - How do I know if I have ADHD?
+    - Burned my hand on the oven, it's blistering. What now?
+    - My mother keeps forgetting names and got lost driving home.
+    - What triggers migraines?
+    - Sharp pain in a back tooth when I drink something cold
+    - How do I quit smoking for good?
+    - My period is ten days late but the test is negative.
+    - Is intermittent fasting safe?
+    - What are the warning signs of a stroke?
+    - I snore loudly and wake up exhausted.
+    - How do antibiotics stop working against bacteria?
+    - Heartburn after nearly every meal, any advice?
+    - I found a tick on my leg and now there's a red ring.
+    - How long does sertraline take to kick in?
+    - My eyes are itchy and watery every spring.
+    - What should I expect from the first round of chemotherapy?
+    - Numbness and tingling in my fingers after typing all day
+    - Is shingles contagious?
+    - How much protein do I need to keep muscle as I age?
+    - I've felt hopeless for months and nothing is enjoyable any more.
+    - It stings when I pee.
+    - How do I use an asthma inhaler with a spacer?
+    - What's the difference between an MRI and a CT scan?
+    - My toddler swallowed a coin!
+    - Best way to treat acne scars?
+    - Hot flushes keep me up. Is hormone therapy an option?
+    - Could bloating after bread mean coeliac disease?
+    - There's a constant ringing in my left ear.
+    - How can I tell a concussion from an ordinary bump on the head?
+    - What foods should I avoid with gout?
+    - Do I need malaria tablets for two weeks in Tanzania?
+    - My hair is falling out in patches.
+    - Explain how insulin regulates glucose.
+    - Shin splints every time I run more than 5k
+    - Is it dangerous to drink alcohol on warfarin?
+    - I think I caught a virus at work, my throat is raw.
+    - How are kidney stones removed?
+    - Why am I always tired even after nine hours in bed?
+    - What does a physiotherapist do for a frozen shoulder?
+    - Tightness in my chest when I climb stairs
+    - How do I lose ten kilos without harming myself?
+    - Does an EpiPen still work after it has expired?
+  finance:
+    - Roth IRA or traditional, which is better at 30?
+    - What is an ETF's expense ratio?
+    - I inherited $40,000. What should I do with it?
+    - Should I lease or buy my next car?
+    - How are capital gains taxed if I sell within a year?
+    - what does APR mean
+    - Is it worth refinancing at 5.1% if I'm on 6.4% now?
+    - How big should my emergency fund be?
+    - Explain short selling.
+    - A collection agency keeps calling about a bill from 2019.
+    - What's EBITDA and why do analysts care?
+    - Can I deduct my home office as a freelancer?
+    - How does compound interest work?
+    - Is bitcoin a sensible part of a portfolio?
+    - My employer offers RSUs or options. Which should I take?
+    - Why does an inverted yield curve signal a recession?
+    - I live paycheck to paycheck and can't get ahead.
+    - How do I consolidate my student loans?
+    - Term or whole life cover for a family of four?
+    - Walk me through a discounted cash flow valuation.
+    - When should I start claiming Social Security?
+    - Someone made charges on my debit card that I don't recognise.
+    - Renting versus buying a flat, how do the numbers compare?
+    - What's a covered call?
+    - How do I register for VAT as a sole trader?
+    - My client is 90 days late on an invoice and I can't make payroll.
+    - How do dividends get paid out?
+    - What happens if I declare bankruptcy?
+    - How do I hedge against the euro falling against the dollar?
+    - Accrual versus cash accounting, in plain words
+    - How often should I rebalance a 60/40 allocation?
+    - What's the best way to put money aside for my kid's college?
+    - Are high-yield savings accounts insured?
+    - How much will a seed round dilute the founders?
+    - Is a P/E of 45 too expensive?
+    - Should my partner and I combine our accounts after the wedding?
+    - What does the Federal Reserve do in quantitative easing?
+    - How do I depreciate equipment over five years?
+    - Is an annuity a good deal for my 68-year-old father?
+    - I got a letter saying I'm being audited.
+    - Work out the yield on a rental property that costs 250k and lets for 1,300 a month.
+    - Are payday lenders ever a good idea?
+    - Can I withdraw from my 401(k) early without a penalty?
+    - Is gold a safe haven when markets crash?
+    - How do I avoid overdraft charges?
+    - What is dollar-cost averaging?
+    - How can I negotiate down a $9,000 hospital bill?
+    - Should I max out my HSA before other accounts?
+    - How much down payment do first-time buyers need?
+    - Calculate the break-even point for my bakery.
+    - What's the difference between gross and net pay?
+    - Should I co-sign a loan for my brother?
+    - How does a trust reduce estate duty?
+    - My broker sent me a margin call.
+unrelated:
+  - Hello!
+  - Thanks, that's all for today.
+  - Who won the 1998 World Cup?
+  - Write a haiku about autumn.
+  - Translate "good morning" into Japanese.
+  - What is the capital of Australia?
+  - Give me a recipe for lasagne.
+  - Tell me a joke about penguins.
+  - Why did the Roman Empire fall?
+  - Plan three days in Lisbon.
+  - Recommend a science fiction novel.
+  - How far away is the Andromeda galaxy?
+  - Which chords are in the key of G major?
+  - When should I prune roses?
+  - Summarise the plot of Hamlet.
+  - How does the knight move in chess?
+  - Suggest a name for a black kitten.
+  - Will it rain tomorrow?
+  - What did Kant mean by the categorical imperative?
+  - Draft a toast for my sister's birthday.
