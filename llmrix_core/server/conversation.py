@@ -1,6 +1,7 @@
 """The one chat call behind chat completions, responses and explanations."""
 
 from abc import ABC, abstractmethod
+from asyncio import CancelledError
 from dataclasses import replace
 from hashlib import blake2b
 from typing import Any
@@ -106,6 +107,7 @@ class Conversation:
             "target": reply.target,
             "attempts": reply.attempts,
             "cost_usd": reply.cost_usd,
+            "metadata": reply.metadata,
             "releases": self._releases,
         }
 
@@ -136,7 +138,10 @@ class _EventStream(Response):
                     if not chunks.buffered:  # What arrived together leaves in one write.
                         body, unsent = b"".join(unsent), []
                         await send({"type": "http.response.body", "body": body, "more_body": True})
-            except Exception as error:
+            except (Exception, CancelledError) as error:
                 visit = conversation.visit
                 unsent.append(writer.failure(Failure(error, visit.request_id, visit.router).detail))
+                if isinstance(error, CancelledError):
+                    await send({"type": "http.response.body", "body": b"".join(unsent)})
+                    raise
         await send({"type": "http.response.body", "body": b"".join(unsent)})

@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from llmrix_core.router import Router
 from llmrix_core.server.auth import Gate
@@ -36,12 +36,22 @@ class Endpoint:
         request_id = headers.get("x-request-id", "")
         if not _REQUEST_ID.fullmatch(request_id):
             request_id = os.urandom(16).hex()
+        has_begun = False
+
+        def begin(message: Message) -> Awaitable[None]:
+            nonlocal has_begun
+            has_begun = True
+            return send(message)
+
         try:
             with suppress(ClientDisconnect):
                 visit = await self._admit(Request(scope, receive), headers, request_id)
-                await self._answer_while_wanted(visit, scope, receive, send)
-        except Exception as error:
-            await Failure(error, request_id, self._router).response()(scope, receive, send)
+                await self._answer_while_wanted(visit, scope, receive, begin)
+        except (Exception, asyncio.CancelledError) as error:
+            if not has_begun:
+                await Failure(error, request_id, self._router).response()(scope, receive, send)
+            if has_begun or not isinstance(error, Exception):
+                raise
 
     async def _admit(self, request: Request, headers: dict[str, str], request_id: str) -> Visit:
         """The key comes first, so that a stranger's body is never read."""

@@ -9,6 +9,7 @@ Invariants:
 import logging
 import math
 import re
+from asyncio import CancelledError
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
@@ -46,6 +47,11 @@ class Refusal(errors.InvalidRequestError):
     ) -> None:
         super().__init__(message)
         self.http_status, self.param, self.code, self.kind = http_status, param, code, kind
+
+
+def _shutting_down() -> Refusal:
+    message = "the gateway stopped before the answer was whole"
+    return Refusal(503, message, code="shutting_down", kind=errors.ModelUnavailableError)
 
 
 class _Form(NamedTuple):
@@ -87,9 +93,11 @@ _WORDED_BY_THE_ROUTER = (
 class Failure:
     """One error, as a caller may see it. `detail` is the object under `error`."""
 
-    def __init__(self, raised: Exception, request_id: str, router: Router) -> None:
+    def __init__(self, raised: BaseException, request_id: str, router: Router) -> None:
         if isinstance(raised, errors.LLMRixError):
             error = raised
+        elif isinstance(raised, CancelledError):
+            error = _shutting_down()  # Or the client has gone, and then nobody reads it.
         else:
             logger.error("Request %s failed in the gateway", request_id, exc_info=raised)
             error = errors.LLMRixError(type(raised).__name__)
