@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BENCH ?= .venv-bench
+LITELLM ?= .venv-litellm
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
@@ -20,8 +21,9 @@ test-engines: $(VENV)/.dev
 	$(BIN)/python scripts/vllm_env.py newest $(IN_VLLM)
 	$(BIN)/python -m pytest -q tests/engines/server
 
-bench: $(BENCH)/.peers
+bench: $(BENCH)/.peers $(LITELLM)/.proxy
 	$(BENCH)/bin/python -m benchmarks.speed
+	$(BENCH)/bin/python -m benchmarks.gateway --litellm $(LITELLM)
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak
@@ -49,5 +51,10 @@ $(VENV)/.dev: pyproject.toml | $(BIN)/pip
 
 $(BENCH)/.peers: pyproject.toml benchmarks/requirements.txt
 	$(PYTHON) -m venv $(BENCH)
-	$(BENCH)/bin/pip install -e ".[langchain,llamaindex,redis]" -r benchmarks/requirements.txt
+	$(BENCH)/bin/pip install -e ".[langchain,llamaindex,redis,server]" -r benchmarks/requirements.txt
+	touch $@
+
+$(LITELLM)/.proxy: benchmarks/gateway/requirements.txt
+	$(PYTHON) -m venv $(LITELLM)
+	$(LITELLM)/bin/pip install -r $<
 	touch $@
