@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, NonNegativeInt, SecretStr
 
-from llmrix_core import Execution, Router, RoutingHints, Target
+from llmrix_core import Execution, Route, Router, RoutingHints, Target
 from llmrix_langchain._arguments import read_arguments
 from llmrix_langchain._deadlines import DEFAULTS, Timeout, execution_for, layered, limits_in
 from llmrix_langchain._endpoint import Endpoint, revealed
@@ -40,7 +40,7 @@ class Routed(BaseModel):
     @property
     def model(self) -> str:
         """The model's name, or the names of the route's models joined by commas."""
-        return self.model_name or ",".join({t.model.name: None for t in self._targets()})
+        return self.model_name or ",".join(self._route().models(self._operation))
 
     @property
     def base_url(self) -> str | list[str]:
@@ -48,9 +48,11 @@ class Routed(BaseModel):
         urls = list({target.server.base_url: None for target in self._targets()})
         return urls[0] if len(urls) == 1 else urls
 
+    def _route(self, name: str | None = None) -> Route:
+        return self.router.routes.resolve(name or self.route, self._operation)
+
     def _targets(self, route: str | None = None) -> list[Target]:
-        resolved = self.router.routes.resolve(route or self.route, self._operation)
-        return resolved.offering(self._operation)
+        return self._route(route).offering(self._operation)
 
     def _options(self, given: Mapping[str, Any], origin: Origin) -> dict[str, Any]:
         """The keywords of the router's call."""

@@ -63,7 +63,7 @@ def _check_params(params: Mapping[str, Any], route: Route, operation: str) -> No
         raise InvalidRequestError(
             f"{min(taken)!r} is set by the method that you call; leave it out"
         )
-    if "model" in params and len({t.model.name for t in route.offering(operation)}) > 1:
+    if "model" in params and len(route.models(operation)) > 1:
         raise InvalidRequestError(
             f"route {route.name!r} has several models, so model= cannot rename them. "
             "Use route=, or hints=RoutingHints(allowed_models=...)"

@@ -73,8 +73,7 @@ async def rerank(
         for operation in operations:
             operation.needs.model = engine.targets[first.target].model.name
 
-    several_models = len({target.model.name for target in options.route.offering("rerank")}) > 1
-    after_first = keep_to_one_model if several_models else None
+    after_first = keep_to_one_model if len(options.route.models("rerank")) > 1 else None
     parts = await batches.run_all(engine, runtime, options, operations, after_first)
     results = [result for part in parts for result in part.results]
     results.sort(key=lambda result: (-result.score, result.position))

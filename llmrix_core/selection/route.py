@@ -27,6 +27,7 @@ class Route:
 
     Attributes:
         targets: In the order of the configuration.
+        pin: The name that its pins are kept under.
         strategy_name: The name that its strategy is configured under.
     """
 
@@ -38,10 +39,10 @@ class Route:
         self.settings = settings
         self.seats = {target.id: seat_of(target) for target in targets}
         self.pins = strategy.pins and len(targets) > 1
+        self.pin = name
         self.turn = 0
-        self.embedding_model = next(
-            (target.model.name for target in targets if "embeddings" in target.capabilities), None
-        )
+        self._models: dict[str, tuple[str, ...]] = {}
+        self.embedding_model = next(iter(self.models("embeddings")), None)
         self._shared_quotas = self._quotas("", "")
 
     def __repr__(self) -> str:
@@ -50,6 +51,13 @@ class Route:
     def offering(self, operation: str) -> list[Target]:
         """The targets that have an operation."""
         return [target for target in self.targets if operation in target.capabilities]
+
+    def models(self, operation: str) -> tuple[str, ...]:
+        """The names of the models that have an operation, each once."""
+        if operation not in self._models:
+            names = dict.fromkeys(target.model.name for target in self.offering(operation))
+            self._models[operation] = tuple(names)
+        return self._models[operation]
 
     def quotas(self, hints: RoutingHints) -> Sequence[Meter]:
         partition = hints.attributes.get("auth_quota_key", "")

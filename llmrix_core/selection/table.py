@@ -76,7 +76,7 @@ class RouteTable(Mapping[str, Route]):
         if not pool:
             raise ConfigurationError("models: none of them is usable")
         route = Route(name, settings, [t for replicas in pool.values() for t in replicas], strategy)
-        if len({target.model.name for target in route.offering("embeddings")}) > 1:
+        if len(route.models("embeddings")) > 1:
             logger.warning(
                 "Route %r lists several embedding models. Only %r is used: vectors from two "
                 "models cannot share an index",
