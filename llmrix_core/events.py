@@ -118,6 +118,36 @@ class CacheReleased(Event):
     release: Release
 
 
+@dataclass(slots=True)
+class FuguTurnCompleted(Event):
+    """A Fugu turn ended. Its own call's events have the run's id, a dot and a number."""
+
+    turn: int
+    target: str
+    role: str
+    seconds: float
+
+
+@dataclass(slots=True)
+class FuguCompleted(Event):
+    """A Fugu run ended, with an answer or without."""
+
+    turns: int
+    seconds: float
+    termination: str
+    success: bool
+
+
+@dataclass(slots=True)
+class ShadowCompleted(Event):
+    """A shadow answered or failed. It comes on a background thread, with the real call's id."""
+
+    target: str
+    seconds: float
+    success: bool
+    error_type: str | None
+
+
 Listener: TypeAlias = Callable[[Event], object]
 E = TypeVar("E", bound=Event)
 _Handler: TypeAlias = Callable[[Any], object]
@@ -143,10 +173,16 @@ class EventBus:
             self._listeners += (listener,)
         return unsubscribe
 
-    def on(self, kind: type[E], handler: Callable[[E], object]) -> None:
-        """Add a lasting listener to one class of event. These run ahead of the others."""
+    def on(self, kind: type[E], handler: Callable[[E], object]) -> Callable[[], None]:
+        """Like `subscribe`, for one class of event. These listeners run ahead of the others."""
+
+        def unsubscribe() -> None:
+            with self._lock:
+                self._handlers[kind] = tuple(h for h in self._handlers[kind] if h is not handler)
+
         with self._lock:
             self._handlers[kind] = (*self._handlers.get(kind, ()), handler)
+        return unsubscribe
 
     def emit(self, event: Event) -> None:
         for listener in self._handlers.get(type(event), ()) + self._listeners:

@@ -7,7 +7,7 @@ from time import monotonic
 from llmrix_core.config.loading import validate
 from llmrix_core.config.schema import Execution, State
 from llmrix_core.errors import ConfigurationError, InvalidRequestError
-from llmrix_core.events import CacheReleased, Event, EventBus
+from llmrix_core.events import CacheReleased, EventBus
 from llmrix_core.kvcache.releasers import ModelReleaser, SupportsRelease
 from llmrix_core.kvcache.session import Session, session_of
 from llmrix_core.kvcache.tracker import Tracker, Turn
@@ -75,11 +75,11 @@ class KVCacheManager:
         log = deque[Release](maxlen=_RELEASES_KEPT)
         weak_log = weakref.ref(log)
 
-        def note(event: Event) -> None:
-            if type(event) is CacheReleased and (kept := weak_log()) is not None:
+        def note(event: CacheReleased) -> None:
+            if (kept := weak_log()) is not None:
                 kept.append(event.release)
 
-        weakref.finalize(log, self._bus.subscribe(note))
+        weakref.finalize(log, self._bus.on(CacheReleased, note))
         return log
 
     def observe(
