@@ -172,6 +172,7 @@ def _metadata(reply: ChatReply) -> dict[str, Any]:
         "target": reply.target,
         "attempts": reply.attempts,
         "cost_usd": reply.cost_usd,
+        **reply.metadata,
         "model_name": reply.raw.get("model") or reply.target,
         "model_provider": PROVIDER,
     }

@@ -74,6 +74,7 @@ def _facts(reply: ChatReply) -> dict[str, Any]:
         "request_id": reply.request_id,
         "attempts": reply.attempts,
         "cost_usd": reply.cost_usd,
+        **reply.metadata,
         "finish_reason": reply.finish_reason,
     }
     if (usage := reply.usage) is not None:

@@ -46,25 +46,25 @@ class Chat(Operation[ChatReply]):
         self.messages, self.session, self.streams = prompt.messages, session, streams
         self.needs = _needs(prompt, params, hints, streams)
         self.chunks: deque[ChatChunk] = deque()
-        self._tracker, self._prompt, self._params = tracker, prompt, params
-        self._hints, self._chain = hints, chain
+        self.tracker, self.prompt, self.params = tracker, prompt, params
+        self._hints, self.chain = hints, chain
         self._turn: Turn | None = None
         self._released = False
 
     def affinity(self) -> str:
         if self.session is not None:
             return self.session.key
-        key = self._params.get("prompt_cache_key") or self._hints.attributes.get("prompt_cache_key")
+        key = self.params.get("prompt_cache_key") or self._hints.attributes.get("prompt_cache_key")
         opening = key or self.messages[: count_system(self.messages) + 1]
         named = identity_of(self._hints.tenant, "") + encode(opening)
         return blake2b(named, digest_size=16, person=b"opening").hexdigest()
 
     def encode(self, target: Target, chains: Sequence[Chain]) -> bytes:
-        provider, prompt = target.provider, self._prompt
+        provider, prompt = target.provider, self.prompt
         self.path = _RESPONSES_PATH if target.uses_responses else _CHAT_PATH
-        body = body_for(target, self._params)
-        if field := provider.token_limit_field or _token_limit_name(self._params):
-            _rename_token_limit(body, field, self._params)
+        body = body_for(target, self.params)
+        if field := provider.token_limit_field or _token_limit_name(self.params):
+            _rename_token_limit(body, field, self.params)
         messages = provider.wire_messages(prompt)
         body["messages"] = messages
         if prompt.tools:
@@ -78,7 +78,7 @@ class Chat(Operation[ChatReply]):
         turn = None
         if self.session is not None:
             window = Window(messages, prompt.encoded_tools, self.session.seed)
-            turn = self._tracker.begin(self.session, chains, window, self._chain, target.id)
+            turn = self.tracker.begin(self.session, chains, window, self.chain, target.id)
             self._turn, turn.model = turn, body["model"]
         self._add_cache_fields(body, target, turn)
         if provider.adapt is not None:
@@ -93,7 +93,7 @@ class Chat(Operation[ChatReply]):
         # One rewrite is one release, however many attempts follow.
         if self._turn is not None and not self._released:
             self._released = True
-            await self._tracker.release(runtime, self._turn, deadline, request_id)
+            await self.tracker.release(runtime, self._turn, deadline, request_id)
 
     def reader(self, response: Response, limit: int) -> Reader[ChatReply]:
         if self.path is _RESPONSES_PATH:
@@ -109,10 +109,10 @@ class Chat(Operation[ChatReply]):
         return WholeReader(response, limit, decode_chat)
 
     def accepted(self, reply: ChatReply) -> SessionUpdate | None:
-        return self._tracker.finish(self._turn, reply.message) if self._turn else None
+        return self.tracker.finish(self._turn, reply.message) if self._turn else None
 
     def texts(self) -> Iterable[str]:
-        return self._prompt.texts()
+        return self.prompt.texts()
 
     def _add_cache_fields(self, body: dict[str, Any], target: Target, turn: Turn | None) -> None:
         tenant, dialect = self._hints.tenant, target.provider.dialect

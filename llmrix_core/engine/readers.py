@@ -56,7 +56,7 @@ class StreamReader:
         if not self._size and "json" in self._response.headers.get("content-type", ""):
             # Some servers ignore `stream`, and some put an error under status 200.
             self._whole = self._decode(await read_body(self._response, deadline, self._limit))
-            self._chunks.append(_as_chunk(self._whole))
+            self._chunks.append(as_chunk(self._whole))
             return False
         while not self._chunks:
             if self._failure is not None:
@@ -111,7 +111,7 @@ class StreamReader:
             await self._response.read(monotonic() + _WAIT_FOR_END)
 
 
-def _as_chunk(reply: ChatReply) -> ChatChunk:
+def as_chunk(reply: ChatReply) -> ChatChunk:
     calls = [
         ToolCallDelta(position, call["id"], call["function"]["name"], call["function"]["arguments"])
         for position, call in enumerate(reply.tool_calls)

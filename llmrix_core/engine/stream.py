@@ -46,6 +46,7 @@ class _Stream:
             return
         self._started = True
         self._more = await self._call.start()
+        self.reply = self.reply or self._call.outcome
         if self._closed:  # By another thread or task, while this one waited for the first output.
             await self._close()
 

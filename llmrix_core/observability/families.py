@@ -50,13 +50,22 @@ def counters(totals: Totals, settings: Observability) -> Iterator[Metric]:
 
 def histograms(totals: Totals, settings: Observability) -> Iterator[Metric]:
     about = "From a call's start to its end."
-    yield _histogram("request_duration", about, "outcome", totals.durations.items())
+    requests = (((outcome,), durations) for outcome, durations in totals.durations.items())
+    yield _histogram(f"{_PREFIX}request_duration", about, ["outcome"], requests)
     first_tokens = (
-        (candidate_label(target_id, settings), tally.first_token)
+        ((candidate_label(target_id, settings),), tally.first_token)
         for target_id, tally in totals.targets.items()
     )
     about = "From a streamed call's start to its first output."
-    yield _histogram("first_token", about, "candidate", first_tokens)
+    yield _histogram(f"{_PREFIX}first_token", about, ["candidate"], first_tokens)
+    if totals.fugu_runs:
+        turns = (
+            ((candidate_label(target_id, settings), role), durations)
+            for (target_id, role), durations in totals.fugu_turns.items()
+        )
+        yield _histogram("llm_fugu_turn_duration", "Fugu turns.", ["candidate", "role"], turns)
+        runs, labels = totals.fugu_runs.items(), ["outcome", "termination"]
+        yield _histogram("llm_fugu_orchestration_duration", "Fugu runs.", labels, runs)
 
 
 def gauges(
@@ -115,13 +124,15 @@ def _filled(family: CounterMetricFamily | GaugeMetricFamily, rows: Iterable[Row]
     return family
 
 
-def _histogram(name: str, about: str, label: str, rows: Iterable[tuple[str, Durations]]) -> Metric:
-    family = HistogramMetricFamily(f"{_PREFIX}{name}_seconds", about, labels=[label])
-    groups = defaultdict[str, list[Durations]](list)
-    for value, durations in rows:
-        groups[value].append(durations)
-    for value, parts in groups.items():
+def _histogram(
+    name: str, about: str, labels: Sequence[str], rows: Iterable[tuple[tuple[str, ...], Durations]]
+) -> Metric:
+    family = HistogramMetricFamily(f"{name}_seconds", about, labels=labels)
+    groups = defaultdict[tuple[str, ...], list[Durations]](list)
+    for values, durations in rows:
+        groups[values].append(durations)
+    for values, parts in groups.items():
         counts = map(sum, zip(*(part.counts for part in parts), strict=True))
         buckets = list(zip(_BOUNDS, accumulate(counts), strict=True))
-        family.add_metric([value], buckets, sum(part.seconds for part in parts))
+        family.add_metric(values, buckets, sum(part.seconds for part in parts))
     return family

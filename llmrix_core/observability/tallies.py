@@ -11,7 +11,7 @@ from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Iterable
 from copy import deepcopy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from llmrix_core import events
 from llmrix_core.observability.labels import outcome_of
@@ -72,6 +72,8 @@ class Totals:
     durations: dict[str, Durations] = field(
         default_factory=lambda: {name: Durations() for name in ("success", "failure", "cancelled")}
     )
+    fugu_turns: dict[tuple[str, str], Durations] = field(default_factory=dict)  # target, role
+    fugu_runs: dict[tuple[str, str], Durations] = field(default_factory=dict)  # outcome, reason
 
 
 class Tallies:
@@ -88,12 +90,15 @@ class Tallies:
         bus.on(events.TargetCooldown, self._cooldown)
         bus.on(events.RequestCompleted, self._request_completed)
         bus.on(events.CacheReleased, self._released)
+        bus.on(events.FuguTurnCompleted, self._fugu_turn)
+        bus.on(events.FuguCompleted, self._fugu_run)
 
     def snapshot(self) -> Totals:
         """A copy that later calls do not change. Calls wait for one target's copy at most."""
         totals = self._totals
         with self._lock:
-            copy = Totals(dict(totals.targets), totals.requests, deepcopy(totals.durations))
+            copy = deepcopy(replace(totals, targets={}))
+            copy.targets = dict(totals.targets)
         for target_id, tally in copy.targets.items():
             with self._lock:
                 copy.targets[target_id] = deepcopy(tally)
@@ -152,3 +157,13 @@ class Tallies:
         with self._lock:
             tally = targets.get(release.target) or targets.setdefault(UNKNOWN_TARGET, TargetTally())
             tally.releases[release.outcome] += 1
+
+    def _fugu_turn(self, event: events.FuguTurnCompleted) -> None:
+        key = event.target, event.role
+        with self._lock:
+            self._totals.fugu_turns.setdefault(key, Durations()).add(event.seconds)
+
+    def _fugu_run(self, event: events.FuguCompleted) -> None:
+        key = "success" if event.success else "failure", event.termination
+        with self._lock:
+            self._totals.fugu_runs.setdefault(key, Durations()).add(event.seconds)

@@ -55,6 +55,7 @@ class ChatReply(Reply):
         raw: The server's body. For a stream, its first event.
         alternatives: The further choices of a request with `n` above 1.
         parsed: What an `output_parser` made of the text.
+        metadata: What the route has to say, such as `fugu.turns` and `fugu.termination`.
     """
 
     text: str = ""
@@ -67,6 +68,7 @@ class ChatReply(Reply):
     raw: Mapping[str, Any] = field(default_factory=dict, repr=False)
     alternatives: Sequence["ChatReply"] = field(default=(), repr=False)
     parsed: Any = field(default=None, repr=False)
+    metadata: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     @property
     def message(self) -> Message:
