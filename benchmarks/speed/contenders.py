@@ -32,6 +32,10 @@ class Contender(NamedTuple):
     def __str__(self) -> str:
         return f"{self.interface.__name__}: {self.name}"
 
+    @property
+    def is_ours_in_memory(self) -> bool:
+        return self.kind == "ours" and not self.on_redis
+
     def client(self, model: Any, *, is_async: bool) -> Any:
         return self.interface(model, is_async=is_async, has_sessions=self.kind == "ours")
 
@@ -40,6 +44,7 @@ def _router(setup: Setup) -> Any:
     from llmrix_core import Router
 
     model = {"name": MODEL, "operations": [setup.operation], "input-modalities": ["vision"]}
+    model["max-input-tokens"] = 128_000
     quota = {"requests-per-minute": _REQUESTS, "tokens-per-minute": _TOKENS}
     replicas = {"provider": "vllm", "base-url": setup.urls, "api-key": _KEY, "models": [model]}
     config = {

@@ -1,6 +1,8 @@
-"""From a fresh interpreter to the first reply. It imports nothing that a contender would not.
+"""From a fresh interpreter to the framework's own first reply, and then on to ours.
 
-python -m benchmarks.speed.footprint CONTENDER sync|async URL...
+    python -m benchmarks.speed.footprint CONTENDER sync|async URL...
+
+One process does both, since the difference between two would drown in their noise.
 """
 
 import asyncio
@@ -21,20 +23,28 @@ def peak_megabytes() -> float:
         return int(status.read().partition("VmHWM:")[2].split()[0]) * 1024 / 1e6
 
 
-def main(name: str, mode: str, *urls: str) -> None:
-    contender = CONTENDERS[name]
-    client = contender.client(contender.build(Setup("chat", urls)), is_async=mode == "async")
+def reset_peak() -> None:
+    with open("/proc/self/clear_refs", "w") as counters:
+        counters.write("5")
 
-    async def first_reply() -> None:
+
+async def _first_replies(name: str, is_async: bool, urls: tuple[str, ...]) -> None:
+    ours = CONTENDERS[name]
+    floors = [c for c in CONTENDERS.values() if (c.kind, c.interface) == ("floor", ours.interface)]
+    for contender in (*floors, ours):
+        client = contender.client(contender.build(Setup("chat", urls)), is_async=is_async)
         assert await client.chat(client.messages(opening()), "first") == ANSWER
         heavy = [module for module in _HEAVY if module in sys.modules]
         print(json.dumps([process_time(), peak_megabytes(), heavy]))
 
-    if client.is_async:
-        asyncio.run(first_reply())
+
+def main(name: str, mode: str, *urls: str) -> None:
+    replies = _first_replies(name, mode == "async", urls)
+    if mode == "async":
+        asyncio.run(replies)
     else:
-        with suppress(StopIteration):
-            first_reply().send(None)
+        with suppress(StopIteration):  # Not `drive`, whose import is part of what is measured.
+            replies.send(None)
 
 
 if __name__ == "__main__":

@@ -178,7 +178,7 @@ class LlamaIndex(Client):
         )
 
     def trimming(self, messages: list[Any], max_tokens: int) -> Callable[[], list[Any]]:
-        """The memory's read, which loads the history from its SQLite store and trims it."""
+        """The memory's read, which loads the history from its store and trims it."""
         from llmrix_llamaindex import SessionMemory
 
         memory = SessionMemory.from_defaults(session_id="trimmed", token_limit=max_tokens)

@@ -49,26 +49,24 @@ class Report:
         figures = "LLMRix, µs", "LiteLLM, µs", "Ratio", "Target"
         return _table("Against LiteLLM's router", head, figures, rows)
 
-    def startup(self, footprints: Mapping[Cell, Footprint]) -> str:
+    def startup(self, footprints: Mapping[Cell, Sequence[Footprint]]) -> str:
         rows = []
         for cell, ours in _ours(footprints):
-            own, added = footprints[cell], ["", ""]
-            what = [_interface(ours), cell.mode]
-            floors = _beside(cell, footprints, "floor", _interface(ours)).values()
-            heavy = set(own.heavy_modules).difference(*(f.heavy_modules for f in floors))
-            for floor in floors:
-                seconds, megabytes = own.seconds - floor.seconds, own.megabytes - floor.megabytes
-                added = [
-                    self._at_most([*what, "seconds added"], seconds, _ADDED_SECONDS, ".2f"),
-                    self._at_most([*what, "MB added"], megabytes, _ADDED_MEGABYTES, ".0f"),
-                ]
-            if unused := heavy - ({"aiohttp"} if cell.mode == "async" else set()):
-                self.missed.append(f"{', '.join(what)}: loads {', '.join(sorted(unused))}")
-            figures = [f"{own.seconds:.2f}", f"{own.megabytes:.0f}", *added]
-            rows.append([*what, ", ".join(sorted(heavy)) or "none", *figures])
-        head = "Interface", "Mode", "Heavy modules added"
-        figures = "Seconds", "MB", "Seconds added", "MB added"
-        return _table("From import to the first reply", head, figures, rows)
+            (alone, both), what = footprints[cell], [_interface(ours), cell.mode]
+            heavy = sorted(set(both.heavy_modules).difference(alone.heavy_modules))
+            if heavy not in ([], ["aiohttp"] if cell.mode == "async" else []):
+                self.missed.append(f"{', '.join(what)}: loads {', '.join(heavy)}")
+            seconds, megabytes = both.seconds - alone.seconds, both.megabytes - alone.megabytes
+            figures = [
+                f"{alone.seconds:.2f}",
+                self._at_most([*what, "seconds added"], seconds, _ADDED_SECONDS, ".2f"),
+                f"{alone.megabytes:.0f}",
+                self._at_most([*what, "MB added"], megabytes, _ADDED_MEGABYTES, ".0f"),
+            ]
+            rows.append([*what, ", ".join(heavy) or "none", *figures])
+        head = "Framework", "Mode", "Heavy modules added"
+        names = "Its own seconds", "Added", "Its own MB", "Added"
+        return _table("From import to the first reply", head, names, rows)
 
     def growth(self, footprints: Mapping[Cell, Sequence[Footprint]]) -> str:
         rows = []

@@ -1,5 +1,6 @@
 """Hands out the jobs: one process a contender, one job at a time, in shuffled rounds."""
 
+import compileall
 import json
 import multiprocessing
 import os
@@ -17,6 +18,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from benchmarks.speed import upstream, worker
 from benchmarks.speed.contenders import CONTENDERS, Contender, Setup
+from benchmarks.speed.interfaces import Core
 from benchmarks.speed.workloads import COMPARED, GROWING, Workload
 from tests.redis_server import RedisServer
 
@@ -46,25 +48,28 @@ class Bench(ExitStack):
 
     def __enter__(self) -> Self:
         self._upstream = self.enter_context(upstream.running())
-        os.environ.update(
-            LITELLM_LOCAL_MODEL_COST_MAP="True",
-            SSL_CERT_FILE=self._upstream.ca_file,
-            NO_PROXY="127.0.0.1",
-        )
+        # Loading the machine's own authorities is part of starting up, so `startup` keeps them.
+        self._usual_environment = dict(os.environ)
+        os.environ.update(LITELLM_LOCAL_MODEL_COST_MAP="True", SSL_CERT_FILE=self._upstream.ca_file)
         return self
 
-    def startup(self) -> dict[Cell, Footprint]:
+    def startup(self) -> dict[Cell, list[Footprint]]:
+        """The framework's own footprint, and that with ours on top."""
         cells = [
             Cell("startup", str(contender), mode)
             for contender, mode in product(self._contenders, MODES)
-            if contender.kind in ("ours", "floor") and not contender.on_redis
+            if contender.is_ours_in_memory and contender.interface is not Core
         ]
-        urls = self._setup(COMPARED["small"]).urls
-        samples = defaultdict(list)
+        for package in ("llmrix_core", "llmrix_langchain", "llmrix_llamaindex"):
+            compileall.compile_dir(package, quiet=1)  # As pip does for the frameworks.
+        urls, samples = self._setup(COMPARED["small"]).urls, defaultdict(list)
         for cell in _shuffled(cells, min(self._rounds, 3)):
             command = sys.executable, "-m", "benchmarks.speed.footprint", *cell[1:], *urls
-            samples[cell].append(Footprint(*json.loads(subprocess.check_output(command))))
-        return {cell: sorted(samples[cell])[len(samples[cell]) // 2] for cell in cells}
+            lines = subprocess.check_output(command, env=self._usual_environment).splitlines()
+            samples[cell].append([Footprint(*json.loads(line)) for line in lines])
+        for pairs in samples.values():
+            pairs.sort(key=lambda pair: pair[1].seconds - pair[0].seconds)
+        return {cell: samples[cell][len(samples[cell]) // 2] for cell in cells}
 
     def costs(self, name: str) -> dict[Cell, float]:
         workload = COMPARED[name]
@@ -88,8 +93,7 @@ class Bench(ExitStack):
         workload, found = GROWING[name], {}
         for contender in self._contenders:
             # The table of sessions is the core's, and filling it takes half a minute.
-            wanted = name != "sessions" or contender.interface.__name__ == "Core"
-            if wanted and contender.kind == "ours" and not contender.on_redis:
+            if contender.is_ours_in_memory and (name != "sessions" or contender.interface is Core):
                 found[Cell(name, str(contender), "sync")] = [
                     Footprint(*self._ask(worker.growth, str(contender), name, setup, size))
                     for size in (workload.size, 10 * workload.size)

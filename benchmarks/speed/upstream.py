@@ -26,9 +26,10 @@ REPLICAS = 3
 _ARGUMENT_PIECE = 64
 _USAGE = {"prompt_tokens": 20, "completion_tokens": 18, "total_tokens": 38}
 _ABOUT = {"id": "chatcmpl-1", "created": 1, "model": MODEL}
-_STREAM_HEAD = (
-    b"HTTP/1.1 200 OK\r\ncontent-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
-)
+# The headers that uvicorn sends, since parsing them is part of what a call costs.
+_OK = b"HTTP/1.1 200 OK\r\ndate: Mon, 04 Jan 2027 00:00:00 GMT\r\nserver: uvicorn\r\n"
+_WHOLE_HEAD = _OK + b"content-type: application/json\r\ncontent-length: %d\r\n\r\n"
+_STREAM_HEAD = _OK + b"content-type: text/event-stream\r\ntransfer-encoding: chunked\r\n\r\n"
 
 
 class Upstream(NamedTuple):
@@ -124,8 +125,7 @@ def _ranking(count: int) -> bytes:
 
 def _whole(document: dict[str, Any]) -> bytes:
     body = orjson.dumps(document)
-    head = b"HTTP/1.1 200 OK\r\ncontent-type: application/json\r\ncontent-length: %d\r\n\r\n"
-    return head % len(body) + body
+    return _WHOLE_HEAD % len(body) + body
 
 
 @cache

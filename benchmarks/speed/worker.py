@@ -10,7 +10,7 @@ from time import process_time
 from typing import Any
 
 from benchmarks.speed.contenders import CONTENDERS, Setup
-from benchmarks.speed.footprint import peak_megabytes
+from benchmarks.speed.footprint import peak_megabytes, reset_peak
 from benchmarks.speed.workloads import COMPARED, GROWING, Job
 from llmrix_core.runtime.base import drive
 
@@ -33,7 +33,7 @@ def cost(contender: str, workload: str, setup: Setup, is_async: bool) -> float:
 def growth(contender: str, workload: str, setup: Setup, size: int) -> tuple[float, float]:
     """A job's CPU seconds and the megabytes that it adds at its peak."""
     CONTENDERS[contender].build(setup)  # Imports once, for all the children.
-    # A process's peak never falls, so each job gets a child.
+    # A child each, or a job would reuse the memory that the last one freed.
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as child:
         return child.submit(_growth, contender, workload, setup, size).result()
 
@@ -41,6 +41,7 @@ def growth(contender: str, workload: str, setup: Setup, size: int) -> tuple[floa
 def _growth(contender: str, workload: str, setup: Setup, size: int) -> tuple[float, float]:
     client = CONTENDERS[contender].client(_model(contender, setup), is_async=False)
     job = GROWING[workload].prepare(client, size)
+    reset_peak()
     held, times = peak_megabytes(), []
     # The first run of a short job also pays for connecting and for lazy imports.
     while sum(times) < 0.5:

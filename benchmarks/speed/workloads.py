@@ -6,6 +6,7 @@ A workload prepares its inputs untimed and returns the job, which returns how ma
 import asyncio
 import base64
 import os
+import random
 from collections.abc import Awaitable, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
@@ -32,7 +33,7 @@ class Workload(NamedTuple):
 
 
 def _session() -> str:
-    return os.urandom(8).hex()
+    return f"{random.getrandbits(64):x}"
 
 
 def _expect(got: object, wanted: object) -> None:
