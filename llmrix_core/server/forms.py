@@ -4,6 +4,7 @@ import re
 from collections.abc import AsyncGenerator
 from typing import Any
 
+from python_multipart.multipart import parse_options_header
 from starlette.datastructures import Headers
 from starlette.formparsers import MultiPartException, MultiPartParser
 
@@ -18,7 +19,7 @@ _NAME = re.compile(r"(\w+)(?:\[(\w*)\])?")
 
 
 def is_form(visit: Visit) -> bool:
-    return visit.headers.get("content-type", "").lower().startswith("multipart/form-data")
+    return parse_options_header(_content_type(visit))[0].lower() == b"multipart/form-data"
 
 
 async def read_form(visit: Visit) -> Fields:
@@ -29,7 +30,7 @@ async def read_form(visit: Visit) -> Fields:
     async def pieces() -> AsyncGenerator[bytes, None]:
         yield visit.body
 
-    headers = Headers(raw=[(b"content-type", visit.headers["content-type"].encode())])
+    headers = Headers(raw=[(b"content-type", _content_type(visit))])
     parser = MultiPartParser(headers, pieces(), max_files=_MAX_FILES, max_fields=_MAX_FIELDS)
     # The body is in memory already, so nothing is gained by writing its files to disk.
     parser.spool_max_size = parser.max_part_size = len(visit.body)
@@ -48,6 +49,10 @@ async def read_form(visit: Visit) -> Fields:
     finally:
         await form.close()
     return Fields(values)
+
+
+def _content_type(visit: Visit) -> bytes:
+    return visit.headers.get("content-type", "").encode()
 
 
 def _put(values: dict[str, Any], spelt: str, value: object) -> None:

@@ -97,6 +97,7 @@ def test_two_gateways_on_one_redis_share_quotas_and_pins(upstreams):
             other.post("/v1/sessions/end", {"session_id": "s"})
             assert away.releases == [{"session_id": away.chats[0]["session_id"]}]
             assert 'worker="' in other.get("/metrics").text
+    assert other.process.returncode == 0
 
 
 def test_a_file_for_the_java_router_serves_on_loopback_alone(upstream):
