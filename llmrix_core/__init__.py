@@ -38,10 +38,13 @@ from llmrix_core.kvcache.foreign import Binding
 from llmrix_core.kvcache.manager import KVCacheManager
 from llmrix_core.kvcache.tracker import Turn
 from llmrix_core.kvcache.trimming import estimate_tokens, kept_in_steps, trim_in_steps
+from llmrix_core.learning.calls import Classifier
 from llmrix_core.local import DEFAULT_CHAT_MODEL, LocalEngine
 from llmrix_core.observability.health import Health
 from llmrix_core.observability.metrics import Metrics
 from llmrix_core.observability.stats import TargetStats
+from llmrix_core.orchestration.onnx_policy import OnnxPolicy
+from llmrix_core.orchestration.policies import FuguPolicy, FuguState, FuguStep
 from llmrix_core.providers.auth import Authenticator, Credentials
 from llmrix_core.providers.provider import Provider
 from llmrix_core.providers.target import Target
@@ -49,6 +52,7 @@ from llmrix_core.router import Router
 from llmrix_core.selection.route import Route
 from llmrix_core.selection.strategies.base import Candidate, RoutingRequest, Strategy
 from llmrix_core.types.hints import Lane, RoutingHints
+from llmrix_core.types.learning import Arm, Insight
 from llmrix_core.types.media import (
     GeneratedImage,
     ImagesReply,
@@ -72,6 +76,7 @@ from llmrix_core.types.replies import (
 
 __all__ = [
     "DEFAULT_CHAT_MODEL",
+    "Arm",
     "AsyncChatStream",
     "AuthenticationError",
     "Authenticator",
@@ -82,6 +87,7 @@ __all__ = [
     "ChatChunk",
     "ChatReply",
     "ChatStream",
+    "Classifier",
     "ConfigurationError",
     "ContentPolicyError",
     "ContextWindowError",
@@ -90,11 +96,15 @@ __all__ = [
     "Execution",
     "Explanation",
     "FailedAttempt",
+    "FuguPolicy",
+    "FuguState",
+    "FuguStep",
     "GeneratedImage",
     "Health",
     "ImagesReply",
     "IncompleteStreamError",
     "InferenceAffinityModel",
+    "Insight",
     "InvalidRequestError",
     "JobNotFoundError",
     "JobOutcomeUnknownError",
@@ -111,6 +121,7 @@ __all__ = [
     "ModelTimeoutError",
     "ModelUnavailableError",
     "NoCandidateError",
+    "OnnxPolicy",
     "OutputParseError",
     "PermissionDeniedError",
     "PromptTooLongError",

@@ -21,12 +21,15 @@ from llmrix_core.kvcache.foreign import RouterCacheManager
 from llmrix_core.kvcache.releasers import TargetReleaser
 from llmrix_core.kvcache.session import session_of
 from llmrix_core.kvcache.tracker import Tracker
+from llmrix_core.learning.calls import Classifier, LearningCalls
 from llmrix_core.media import MediaCalls
 from llmrix_core.observability.health import Health, check_health
 from llmrix_core.observability.metrics import Metrics
 from llmrix_core.observability.observer import observe
 from llmrix_core.observability.prompts import PromptCapture
 from llmrix_core.observability.stats import TargetStats, stats_of
+from llmrix_core.orchestration.conductor import Conductor
+from llmrix_core.orchestration.policies import FuguPolicy
 from llmrix_core.providers.auth import Authenticator
 from llmrix_core.providers.catalog import from_environment
 from llmrix_core.providers.fleet import Fleet
@@ -51,13 +54,15 @@ class Extensions(TypedDict, total=False):
     providers: Sequence[Provider]
     authenticators: Mapping[str, Authenticator]
     strategies: Mapping[str, Strategy]
+    classifiers: Mapping[str, Classifier]
     http_client: Any
     http_async_client: Any
     tracer_provider: Any
     prompt_sanitiser: Callable[[str], str]
+    fugu_policies: Mapping[str, FuguPolicy]
 
 
-class Router(MediaCalls):
+class Router(MediaCalls, LearningCalls):
     """Sends each call to a healthy, capable and affordable target.
 
         with Router.from_file("llmrix.yaml") as router:
@@ -97,6 +102,9 @@ class Router(MediaCalls):
         self._engine = Engine(
             self.targets, store, tracker, bus, config.execution, prompts, self._blocking
         )
+        self._start_learning(extensions.get("classifiers", {}))
+        policies = extensions.get("fugu_policies", {})
+        self._conductor = Conductor(self._engine, self.routes, policies, self._blocking)
         tracer_provider = extensions.get("tracer_provider")
         self._tallies = observe(bus, self.targets, config.observability, tracer_provider)
         self.metrics = Metrics(self._tallies, self.routes, store, config.observability)
@@ -252,15 +260,21 @@ class Router(MediaCalls):
 
     def close(self) -> None:
         """Close the connections, and stop any embedded engines."""
+        self._conductor.close()
         self._blocking.close()
         self._async.close()
         self._engine.store.close()
+        if self._bandits is not None:
+            self._bandits.store.close()
         self._fleet.close()
 
     async def aclose(self) -> None:
         """The async twin of `close`."""
+        await self._conductor.aclose()
         await self._async.aclose()
         await self._engine.store.aclose()
+        if self._bandits is not None:
+            await self._bandits.store.aclose()
         self.close()
 
     def __enter__(self) -> Self:
@@ -313,10 +327,11 @@ class Router(MediaCalls):
         self, runtime: Runtime, messages: str | Messages, streams: bool, /, **options: Any
     ) -> tuple[Call[ChatReply], Chat]:
         chat, read = self._chat_operation(messages, streams, **options)
-        return Call(self._engine, runtime, chat, read), chat
+        return self._conductor.call(runtime, chat, read), chat
 
     async def _explain(
         self, runtime: Runtime, messages: str | Messages, streams: bool, options: Mapping[str, Any]
     ) -> Explanation:
         chat, read = self._chat_operation(messages, streams, **options)
-        return await explain(self._engine, runtime, read.route, chat, read.hints)
+        route = self._conductor.first_pool(read.route)
+        return await explain(self._engine, runtime, route, chat, read.hints)

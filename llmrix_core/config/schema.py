@@ -19,6 +19,8 @@ from llmrix_core.config.fields import (
     Url,
 )
 from llmrix_core.config.gateway import Http
+from llmrix_core.config.learning import Bandit, Semantic, check_learning
+from llmrix_core.config.orchestration import FuguSettings, ShadowSettings
 from llmrix_core.types.capabilities import Feature, Modality, Operation, Trait
 
 _ROUTER_FIELDS = frozenset({"model", "messages", "tools", "stream", "stream_options"})
@@ -127,6 +129,15 @@ class RouteSettings(Section):
     models: Annotated[Many[ModelReference], Field(min_length=1)]
     quota: Quota = Field(default_factory=Quota)
     tenant_quota: Quota = Field(default_factory=Quota)
+    semantic: Semantic | None = None
+    bandit: Bandit | None = None
+    fugu: FuguSettings | None = None
+    shadow: ShadowSettings | None = None
+
+    @model_validator(mode="after")
+    def _fit_learning_to_the_strategy(self) -> Self:
+        check_learning(self.strategy, [m.name for m in self.models], self.semantic, self.bandit)
+        return self
 
 
 class Execution(Section):

@@ -7,9 +7,11 @@ Invariants:
 """
 
 import logging
+from collections.abc import Callable
 from time import monotonic
 from typing import Generic
 
+from llmrix_core.engine.advice import Advice
 from llmrix_core.engine.attempt import Attempt
 from llmrix_core.engine.failover import Failover
 from llmrix_core.engine.journal import Journal
@@ -28,7 +30,17 @@ logger = logging.getLogger("llmrix")
 
 
 class Call(Generic[R]):
-    """`attempt` is the one under way: from its admission until the call has left it."""
+    """One request, over as many attempts as it takes.
+
+    Attributes:
+        attempt: The one under way: from its admission until the call has left it.
+        on_answer: Given the reply, once the call has ended well.
+        outcome: The reply of a call that has no attempts of its own to read from.
+    """
+
+    on_answer: Callable[[R], None] | None = None
+    outcome: R | None = None
+    _advice: Advice | None = None
 
     def __init__(
         self, engine: Engine, runtime: Runtime, operation: Operation[R], options: Options
@@ -52,7 +64,10 @@ class Call(Generic[R]):
         self._journal = Journal(engine, route, operation, hints.attributes.get("request_id"))
         deadline = self._options.deadline or self._journal.started + execution.timeout
         try:
-            ranking, admission = place(engine, route, operation, hints)
+            if advisor := engine.advisors.get(route):
+                self._advice = await advisor.advise(self._runtime, operation, hints, deadline)
+            insight = self._advice.insight if self._advice else None
+            ranking, admission = place(engine, route, operation, hints, insight)
             route.turn += 1
             self._ledger = Ledger(operation, self._options, admission, engine.execution)
             failover = Failover(
@@ -82,6 +97,8 @@ class Call(Generic[R]):
             await self._leave(self._runtime, None, reply)
         finally:
             self._journal.ended(reply, None)
+        if self.on_answer is not None:
+            self.on_answer(reply)
         return reply
 
     async def fail(self, error: BaseException) -> None:
@@ -154,6 +171,11 @@ class Call(Generic[R]):
                 cooling = await self._engine.store.settle(runtime, settlement)
             except StateUnavailableError as unsettled:
                 logger.warning("An attempt on %s was not settled: %s", attempt.target.id, unsettled)
+        if self._advice is not None:
+            model, request_id = attempt.target.name, self._journal.request_id
+            await self._advice.attempt_ended(
+                runtime, model, request_id, answered=settlement.success
+            )
         if (update := settlement.session) and update.too_late and self._operation.session:
             timeout = self._options.execution.release_timeout
             await self._engine.tracker.end_late(runtime, self._operation.session, update, timeout)

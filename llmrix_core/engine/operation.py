@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Generic, Protocol, TypeVar
 
 from llmrix_core.config.schema import Execution
+from llmrix_core.engine.advice import Advisor
 from llmrix_core.errors import LLMRixError
 from llmrix_core.events import EventBus
 from llmrix_core.kvcache.session import Session
@@ -15,6 +16,7 @@ from llmrix_core.providers.server import Item
 from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Response, Runtime
 from llmrix_core.selection.filter import Needs
+from llmrix_core.selection.route import Route
 from llmrix_core.state.contract import Chain, SessionUpdate, Store
 from llmrix_core.types.messages import Messages
 from llmrix_core.types.replies import Reply
@@ -34,6 +36,7 @@ class Engine:
     execution: Execution
     prompts: PromptCapture
     janitor_runtime: Runtime
+    advisors: dict[Route, Advisor] = field(default_factory=dict)
 
 
 class Reader(Protocol[R_co]):

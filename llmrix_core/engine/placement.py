@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from math import inf
 from typing import Any
 
 from llmrix_core.engine.failover import turn_to_last_resort
@@ -12,6 +13,7 @@ from llmrix_core.selection.route import Ranking, Route
 from llmrix_core.selection.strategies.base import RoutingRequest
 from llmrix_core.state.contract import Admission
 from llmrix_core.types.hints import RoutingHints
+from llmrix_core.types.learning import Insight
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,6 +26,7 @@ class Explanation:
         eligible: The targets that could serve it now, best first.
         excluded: For each other target, the reason.
         pinned: The target that the conversation is pinned to.
+        insight: The topic and the records that a `semantic` or `bandit` route went by.
     """
 
     route: str
@@ -32,23 +35,32 @@ class Explanation:
     eligible: Sequence[str]
     excluded: Mapping[str, str]
     pinned: str | None
+    insight: Insight | None = None
 
 
 def place(
-    engine: Engine, route: Route, operation: Operation[Any], hints: RoutingHints
+    engine: Engine,
+    route: Route,
+    operation: Operation[Any],
+    hints: RoutingHints,
+    insight: Insight | None = None,
 ) -> tuple[Ranking, Admission]:
     needs = operation.needs
     pins = route.pins and (operation.session or route.strategy.pins_without_session)
     affinity = operation.affinity() if pins else None
-    request = RoutingRequest(needs.operation, operation.messages, hints, affinity)
+    request = RoutingRequest(needs.operation, operation.messages, hints, affinity, 0, insight)
     ranking = route.rank(needs, request, engine.store.loads)
+    if insight is not None and ranking.seats and (insight.preferred or insight.context is not None):
+        # The route has chosen a model, so a pin only chooses among its replicas.
+        chosen = {engine.targets[ranking.seats[0].id].name, *insight.preferred}
+        ranking.crowded.update(t.id for t in route.targets if t.name not in chosen)
     return ranking, Admission(
         lease="",
         seats=ranking.seats,
         tokens=needs.input_tokens,
         quotas=route.quotas(hints),
         session=operation.session.key if operation.session else affinity,
-        pin=route.name if affinity else None,
+        pin=route.pin if affinity else None,
         crowded=ranking.crowded,
     )
 
@@ -59,7 +71,10 @@ async def explain(
     # Every seat is inspected first, which also brings a shared store's loads up to date.
     whole_pool = Admission("", list(route.seats.values()), operation.needs.input_tokens)
     refusals = (await engine.store.inspect(runtime, whole_pool)).refusals
-    ranking, admission = place(engine, route, operation, hints)
+    advisor = engine.advisors.get(route)
+    advice = await advisor.advise(runtime, operation, hints, inf) if advisor else None
+    insight = advice.insight if advice else None
+    ranking, admission = place(engine, route, operation, hints, insight)
     verdict = await engine.store.inspect(runtime, admission)
     if verdict.seat is None and turn_to_last_resort(admission, verdict):
         verdict = await engine.store.inspect(runtime, admission)
@@ -77,5 +92,5 @@ async def explain(
     eligible = [seat.id for seat in ranking.seats if seat.id not in excluded]
     eligible.sort(key=lambda target_id: target_id != selected)
     return Explanation(
-        route.name, route.strategy_name, selected, eligible, excluded, verdict.pinned
+        route.name, route.strategy_name, selected, eligible, excluded, verdict.pinned, insight
     )

@@ -46,6 +46,10 @@ class RouteTable(Mapping[str, Route]):
     def __len__(self) -> int:
         return len(self._routes)
 
+    def drop(self, name: str) -> None:
+        """At start-up, skip a route whose mistake only shows beside the others."""
+        del self._routes[name]
+
     def resolve(self, name: str | None, operation: str = "chat") -> Route:
         """With no name: the default route, unless exactly one other route has the operation."""
         if name is not None:

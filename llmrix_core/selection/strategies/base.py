@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from llmrix_core.providers.target import Target
 from llmrix_core.types.hints import RoutingHints
+from llmrix_core.types.learning import Insight
 from llmrix_core.types.messages import Messages
 
 
@@ -35,6 +36,7 @@ class RoutingRequest:
         messages: Empty unless it is a chat.
         affinity: The same for every call of one conversation, on every worker.
         turn: How many calls the route has had in this process.
+        insight: What the engine found out for a `semantic` or `bandit` route.
     """
 
     operation: str
@@ -42,6 +44,7 @@ class RoutingRequest:
     hints: RoutingHints
     affinity: str | None
     turn: int = 0
+    insight: Insight | None = None
 
 
 class Strategy(ABC):

@@ -27,6 +27,9 @@ class Keys:
     def session(self, key: str) -> str:
         return f"{self._base}session:{key}"
 
+    def bandit(self, name: str) -> str:
+        return f"{self._base}bandit:{name}"
+
     def quota(self, meter: Meter) -> str:
         return f"{self._base}{meter.name}:{meter.key}"
 

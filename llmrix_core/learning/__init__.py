@@ -1,0 +1,1 @@
+"""The I/O behind the `semantic` and `bandit` strategies. Other routers load only `calls`."""

@@ -1,0 +1,78 @@
+"""Fetches what a `semantic` or `bandit` route ranks by, and records how its calls went."""
+
+import logging
+from dataclasses import dataclass
+from typing import Any
+
+from llmrix_core.engine.advice import Advice
+from llmrix_core.engine.chat import Chat
+from llmrix_core.engine.operation import Operation
+from llmrix_core.errors import StateUnavailableError
+from llmrix_core.learning.bandits import Bandits, context_of
+from llmrix_core.learning.conversations import Conversation, Note, digest
+from llmrix_core.learning.topics import Topics
+from llmrix_core.runtime.base import Runtime
+from llmrix_core.selection.strategies.base import RoutingRequest
+from llmrix_core.state.contract import Store
+from llmrix_core.types.hints import RoutingHints
+from llmrix_core.types.learning import Insight
+
+logger = logging.getLogger("llmrix")
+
+
+@dataclass(frozen=True, slots=True)
+class RouteAdvisor:
+    route: str
+    store: Store
+    topics: Topics | None
+    bandits: Bandits
+
+    async def advise(
+        self, runtime: Runtime, operation: Operation[Any], hints: RoutingHints, deadline: float
+    ) -> Advice | None:
+        if not isinstance(operation, Chat):
+            return None
+        conversation = Conversation(self.store, self.route, operation, hints.tenant)
+        note, insight = await conversation.recall(runtime), Insight()
+        if (topics := self.topics) is not None:
+            if note.topic in topics.models:
+                insight.topic = note.topic
+            else:
+                request = RoutingRequest("chat", operation.messages, hints, None)
+                insight.topic, insight.topic_scores = await topics.classify(
+                    runtime, request, deadline
+                )
+            insight.preferred = topics.models[insight.topic] if insight.topic else ()
+        if (bandit := self.bandits.routes.get(self.route)) is not None:
+            insight.context = context_of(bandit, insight.topic, operation.needs, hints)
+            insight.exploration = bandit.exploration
+            insight.arms = await self.bandits.store.arms(runtime, self.route, insight.context)
+            if note.model and note.context == digest(insight.context):
+                insight.preferred = (note.model,)
+        return _Advice(insight, self, conversation, hints)
+
+
+@dataclass(slots=True)
+class _Advice:
+    insight: Insight
+    advisor: RouteAdvisor
+    conversation: Conversation
+    hints: RoutingHints
+
+    async def attempt_ended(
+        self, runtime: Runtime, model: str, request_id: str, *, answered: bool
+    ) -> None:
+        try:
+            await self._learn(runtime, model, request_id if answered else None)
+        except StateUnavailableError as error:
+            logger.warning("Route %r did not learn from a call: %s", self.advisor.route, error)
+
+    async def _learn(self, runtime: Runtime, model: str, answered: str | None) -> None:
+        advisor, note = self.advisor, Note(self.insight.topic)
+        if (context := self.insight.context) is not None:
+            note = Note(note.topic, digest(context), model)
+            await advisor.bandits.record(
+                runtime, advisor.route, context, model, answered, self.hints
+            )
+        if answered:
+            await self.conversation.keep(runtime, note)
