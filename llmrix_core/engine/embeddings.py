@@ -8,6 +8,7 @@ from llmrix_core.engine import batches
 from llmrix_core.engine.operation import Engine, Operation, Reader, body_for
 from llmrix_core.engine.options import Options
 from llmrix_core.engine.readers import WholeReader
+from llmrix_core.errors import InvalidRequestError
 from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Response, Runtime
 from llmrix_core.selection.filter import Needs
@@ -45,6 +46,12 @@ async def embed(
     batch_size: int | None,
 ) -> EmbeddingsReply:
     if isinstance(texts, list) and texts and all(map(_is_token_ids, texts)):
+        if any(t.provider.name != "openai" for t in options.route.offering("embeddings")):
+            # Clients make them with OpenAI's tokenizer, and another model would embed nonsense.
+            raise InvalidRequestError(
+                "texts[0] must be text: only provider 'openai' takes token ids. "
+                "Give LangChain's OpenAIEmbeddings check_embedding_ctx_length=False"
+            )
         listed, tokens = texts, [len(ids) for ids in texts]
     else:
         listed = batches.checked_texts("texts", texts)

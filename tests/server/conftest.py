@@ -41,7 +41,7 @@ def _settings(a, b):
             "spare": served(b, traits=["code"], priority=200),
             "two": served(a, b, provider="inference-affinity"),
             "plain": served(a, provider="ollama"),
-            "vectors": served(a, operations=["embeddings", "rerank"]),
+            "vectors": served(a, provider="openai", operations=["embeddings", "rerank"]),
             "studio": served(a, operations=MEDIA),
         },
         "routes": {
