@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import weakref
 from collections.abc import AsyncGenerator
 from functools import lru_cache, partial
 from time import monotonic
@@ -29,6 +30,8 @@ class AiohttpTransport:
 
     def __init__(self) -> None:
         self._sessions: dict[tuple[int, asyncio.AbstractEventLoop], _OfLoop] = {}
+        # Collected in a cycle with their keepers, the sessions would each complain in the log.
+        weakref.finalize(self, _let_go, self._sessions).atexit = False
 
     async def open(self, request: Request, deadline: float) -> AsyncResponse:
         key = os.getpid(), asyncio.get_running_loop()
@@ -70,13 +73,17 @@ class AiohttpTransport:
             await kept.keeper.aclose()
 
     def close(self) -> None:
-        """Let go of the keepers. Each one's loop then closes its session."""
-        for key in [key for key in self._sessions.copy() if key[0] == os.getpid()]:
-            self._sessions.pop(key, None)
+        _let_go(self._sessions)
 
     def _forget_closed_loops(self) -> None:
         for key in [key for key in self._sessions.copy() if key[1].is_closed()]:
             self._sessions.pop(key, None)
+
+
+def _let_go(sessions: dict[tuple[int, asyncio.AbstractEventLoop], _OfLoop]) -> None:
+    """Drop this process's keepers. Each one's loop then closes its session."""
+    for key in [key for key in sessions.copy() if key[0] == os.getpid()]:
+        sessions.pop(key, None)
 
 
 def _arrived(content: aiohttp.StreamReader) -> bytes | None:

@@ -176,3 +176,13 @@ def test_dropped_routers_leave_nothing_behind(either, upstream):
     del router
     eventually(lambda: gc.collect() >= 0 and not upstream.sockets)
     assert not any(reference() for reference in dropped)
+
+
+async def test_a_router_collected_in_a_cycle_closes_quietly(upstream, caplog):
+    cycle = [Router.for_model("m", upstream.url)]
+    cycle.append(cycle)
+    await cycle[0].achat("Hi")
+    del cycle
+    gc.collect()
+    await asyncio.sleep(0.01)
+    assert caplog.messages == []
