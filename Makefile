@@ -5,7 +5,7 @@ LITELLM ?= .venv-litellm
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-engines soak bench check format
+.PHONY: demo test test-engines soak bench bench-cache check format
 
 demo: $(VENV)/.demo
 	$(BIN)/llmrix demo
@@ -27,6 +27,10 @@ bench: $(BENCH)/.peers $(LITELLM)/.proxy
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak
+
+bench-cache: $(BENCH)/.peers
+	$(BENCH)/bin/python -m benchmarks.cache $(if $(DATA),--data $(DATA))
+	$(BENCH)/bin/python -m benchmarks.cache $(if $(DATA),--data $(DATA)) --real
 
 check: $(VENV)/.dev
 	$(BIN)/ruff check .
