@@ -1,0 +1,147 @@
+# Model-written and model-labelled, after the scoring was chosen on topics.yaml and before anything
+# was run on them. Never edit this file, and tune nothing on it.
+requests:
+  code:
+    - How do I sort a dictionary by value?
+    - "ModuleNotFoundError: No module named 'requests'"
+    - What's the difference between let, const and var?
+    - Write a binary search in Rust.
+    - My goroutines deadlock when the channel is unbuffered.
+    - Resolve a merge conflict in package-lock.json
+    - How do I add a column to a big MySQL table without locking it?
+    - Make this layout responsive with flexbox.
+    - Explain closures with a short example.
+    - Spring Boot can't autowire my repository bean.
+    - How do I read environment variables in a Lambda function?
+    - Generate a JSON schema for this payload.
+    - Why does my recursive function overflow the stack?
+    - Shrink a 2 GB container image.
+    - What's a good folder structure for a Flask project?
+    - Stream tokens to the browser over WebSockets.
+    - How do hash maps handle collisions?
+    - "undefined reference to `main' when linking"
+    - Should I use Redis or Memcached for sessions?
+    - Upgrade a Rails 5 app to Rails 7.
+    - Profile a slow loop over a NumPy array.
+    - Write a PowerShell one-liner to kill the process on port 8080.
+    - How do I validate a JWT on the server?
+    - Our end-to-end Playwright suite is flaky.
+    - Composition or inheritance for these two classes?
+    - Format a date in Kotlin.
+    - Blink an LED on an Arduino without delay().
+    - What does chmod 755 do?
+    - Vue doesn't update when I push to a nested array.
+    - Solve the knapsack problem with dynamic programming.
+    - Scrape product titles from a web page with BeautifulSoup.
+    - How do I cherry-pick a fix onto the release branch?
+    - Add type hints and docstrings to this module.
+    - Why is my query returning duplicate rows?
+    - Call a C library from C#.
+    - Rate-limit an endpoint per user.
+    - What's the event loop?
+    - An off-by-one error somewhere in my for loop
+    - Store currency amounts safely in a database column.
+    - ESLint and Prettier disagree about semicolons.
+  health:
+    - How long does food poisoning last?
+    - I wake up with a stiff neck every morning.
+    - Is melatonin safe for teenagers?
+    - My HbA1c is 6.1, should I worry?
+    - What causes nosebleeds?
+    - I forgot to take my contraceptive pill yesterday.
+    - A wasp stung me and my lips are swelling.
+    - How is pneumonia diagnosed?
+    - My hands tremble when I hold a cup.
+    - Do I need a tetanus booster after stepping on a nail?
+    - What helps eczema in winter?
+    - My dad has just been told he has heart failure. What's the outlook?
+    - Constipated for five days
+    - Can I breastfeed while on amoxicillin?
+    - What is a panic attack like?
+    - I see floaters and flashes in one eye.
+    - How much caffeine is too much?
+    - What's the treatment for an underactive thyroid?
+    - My wrist hurts after a fall, could it be broken?
+    - At what age should I get a mammogram?
+    - How does general anaesthesia work?
+    - My gums bleed when I brush.
+    - What are the signs of dehydration in the elderly?
+    - Is rheumatoid arthritis hereditary?
+    - How do I do CPR?
+    - There's a lump under my armpit.
+    - Can low iron make you short of breath?
+    - My son keeps getting ear infections.
+    - How do I taper off prednisone?
+    - What's the difference between HIV and AIDS?
+    - Leg cramps at night
+    - Are probiotics any use for IBS?
+    - How soon can I drive after a caesarean?
+    - My toenail has gone thick and yellow.
+    - What should I do if someone has a seizure?
+    - Does vaping damage the lungs?
+    - Morning sickness remedies?
+    - How can I strengthen my bones after sixty?
+    - Is cognitive behavioural therapy effective for OCD?
+    - I tested positive for Covid, how long should I isolate?
+  finance:
+    - Fixed or variable rate for a home loan?
+    - What is a REIT?
+    - How do I pay quarterly estimated taxes?
+    - Should I pay down my loan or invest the bonus?
+    - What's a stock split?
+    - How do balance transfer offers work?
+    - I was laid off, how do I stretch my severance?
+    - What is working capital?
+    - Are Treasury bills better than CDs right now?
+    - How much do financial advisers charge?
+    - Explain tax-loss harvesting.
+    - Can I retire at 55 with 800k?
+    - What are closing costs?
+    - How does an IPO get priced?
+    - My cheque bounced, what happens next?
+    - What deductible should I choose on my car insurance?
+    - How do I open a brokerage account?
+    - What's the difference between revenue and profit?
+    - Is buy now, pay later bad for my credit?
+    - How do I roll over an old workplace pension?
+    - What's a hedge fund?
+    - The cheapest way to send money to India
+    - How do I reconcile my books at month end?
+    - What is a home equity line of credit?
+    - Why did the market drop after the jobs report?
+    - How much can I gift my children tax-free?
+    - What does the Sharpe ratio measure?
+    - I want to stop overspending on takeaways.
+    - LLC or S corp to save on self-employment tax?
+    - How do futures contracts settle?
+    - Is a timeshare a bad investment?
+    - How should I price my consulting day rate?
+    - What happens to my deposits if the bank fails?
+    - How do I read an amortisation schedule?
+    - Are municipal bonds worth it in a high bracket?
+    - What is a convertible note?
+    - How do I calculate my net worth?
+    - Should I buy foreign currency before my trip or use a card?
+    - How are assets split in a divorce?
+    - Growth or value stocks for the next decade?
+unrelated:
+  - Good evening
+  - Who painted the Night Watch?
+  - Write a limerick about a goat.
+  - How do I get wine out of a carpet?
+  - What time is it in Tokyo?
+  - Explain the offside rule.
+  - How do volcanoes form?
+  - A board game for six players?
+  - Conjugate the French verb aller.
+  - How do I teach my dog to sit?
+  - What's the best lens for portraits?
+  - Who was Genghis Khan?
+  - How long do I boil an egg?
+  - Suggest a film for tonight.
+  - How do I tie a bowline?
+  - Why is the sky blue?
+  - Describe a dragon for my fantasy story.
+  - What should I pack for camping?
+  - How do I change a bicycle tyre?
+  - Are you a robot?
