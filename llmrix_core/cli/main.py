@@ -79,3 +79,52 @@ def serve(
         with needs_extra("server"):
             from llmrix_core.cli.serve import run_serve
         run_serve(file, host, port, workers)
+
+
+@app.command("eval")
+def evaluate(
+    file: File,
+    data: Annotated[Path, typer.Argument(help="A data set or a shadow log, in JSONL.")],
+    out: Annotated[Path, typer.Option(help="The folder for results. A run resumes from it.")],
+    route: Annotated[
+        list[str] | None, typer.Option(help="A route other than the default. Repeat it for more.")
+    ] = None,
+    whole: Annotated[
+        bool, typer.Option("--whole", help="Call each route whole, not target by target.")
+    ] = False,
+    scorer: Annotated[
+        str,
+        typer.Option(
+            help="exact, pattern, pattern:REGEX, similarity, similarity:ROUTE, judge:ROUTE or "
+            "python:FILE.py:NAME."
+        ),
+    ] = "exact",
+    ignore_case: Annotated[
+        bool, typer.Option("--ignore-case", help="For exact and pattern.")
+    ] = False,
+    criteria: Annotated[str | None, typer.Option(help="What the judge should look for.")] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="For each answer.")] = None,
+    temperature: Annotated[float | None, typer.Option(min=0, help="For each answer.")] = None,
+    concurrency: Annotated[
+        int, typer.Option(min=1, help="Calls at a time to each target or route.")
+    ] = 4,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Ask again where an earlier run failed.")
+    ] = False,
+) -> None:
+    """Compare targets or routes on a data set, by quality, latency, cost and failures."""
+    from llmrix_core.cli.eval import run_eval, scorer_from
+
+    with plain_errors():
+        is_complete = run_eval(
+            file,
+            data,
+            out=out,
+            routes=route or (),
+            whole=whole,
+            scorer=scorer_from(scorer, ignore_case, criteria),
+            params={"max_tokens": max_tokens, "temperature": temperature},
+            concurrency=concurrency,
+            retry_failed=retry_failed,
+        )
+    raise typer.Exit(0 if is_complete else 1)
