@@ -30,6 +30,7 @@ class LLMRixError(Exception):
         attempts: Every failed attempt of the call, in order.
         partial: The `ChatReply` so far, when a stream failed after its output began.
         excluded: Why each target that was not tried was left out.
+        is_relayed: A gateway's own router raised it, after any retries that were worth making.
     """
 
     retryable: ClassVar[bool] = False
@@ -38,6 +39,7 @@ class LLMRixError(Exception):
     attempts: tuple[FailedAttempt, ...] = ()
     partial: Any = None
     excluded: Mapping[str, str] = MappingProxyType({})
+    is_relayed = False
 
     def __init__(
         self, message: str, *, status: int | None = None, retry_after: float | None = None

@@ -62,6 +62,15 @@ class Extensions(TypedDict, total=False):
     fugu_policies: Mapping[str, FuguPolicy]
 
 
+class Connection(Extensions, total=False):
+    """What `Router.connect` takes besides a URL."""
+
+    api_key: str | None
+    headers: Mapping[str, str] | None
+    ca_file: str | os.PathLike[str] | None
+    execution: Execution | None
+
+
 class Router(MediaCalls, LearningCalls):
     """Sends each call to a healthy, capable and affordable target.
 
@@ -111,6 +120,11 @@ class Router(MediaCalls, LearningCalls):
         untagged = Tracker(MemoryStore(config.state, ()), self._releaser, bus, config.state)
         runtimes, timeout = (self._blocking, self._async), config.execution.release_timeout
         self.cache = RouterCacheManager(tracker, untagged, bus, runtimes, timeout, self.targets)
+        if any(target.relay for target in self.targets.values()):
+            from llmrix_core.remote.gateways import Gateways
+
+            self._gateways = Gateways(self._engine, self.routes)
+            self.cache.end_at_gateways = self._gateways.end_session
 
     @classmethod
     def from_dict(cls, config: Mapping[str, Any], **extensions: Unpack[Extensions]) -> Self:
@@ -159,6 +173,27 @@ class Router(MediaCalls, LearningCalls):
             settings or {},
         )
         return cls(validate(Config, data | {"execution": execution}), **extensions)
+
+    @classmethod
+    def connect(cls, url: str | Sequence[str], **settings: Unpack[Connection]) -> Self:
+        """Build a router over the routes of a gateway, or of a list of its replicas.
+
+            router = Router.connect("https://llm.example.com", api_key=key)
+
+        It asks for the key's routes now, and raises if no gateway answers or takes the key.
+        """
+        from llmrix_core.remote.discovery import Discovery
+
+        gateway = Discovery(url, settings)
+        return cls(gateway.config(), **gateway.extensions)
+
+    @classmethod
+    async def aconnect(cls, url: str | Sequence[str], **settings: Unpack[Connection]) -> Self:
+        """The async twin of `connect`."""
+        from llmrix_core.remote.discovery import Discovery
+
+        gateway = Discovery(url, settings)
+        return cls(await gateway.aconfig(), **gateway.extensions)
 
     def chat(self, messages: str | Messages, **options: Any) -> ChatReply:
         """Get a whole answer to a string or to messages in OpenAI's format.
@@ -244,11 +279,11 @@ class Router(MediaCalls, LearningCalls):
 
     def health(self) -> Health:
         """Say which targets and routes could take a call now. It changes no state."""
-        return drive(check_health(self._blocking, self._engine.store, self.routes))
+        return drive(self._health(self._blocking))
 
     async def ahealth(self) -> Health:
         """The async twin of `health`."""
-        return await check_health(self._async, self._engine.store, self.routes)
+        return await self._health(self._async)
 
     def stats(self) -> dict[str, TargetStats]:
         """Each target's hit rate, cost and releases in this process, by its id."""
@@ -329,9 +364,15 @@ class Router(MediaCalls, LearningCalls):
         chat, read = self._chat_operation(messages, streams, **options)
         return self._conductor.call(runtime, chat, read), chat
 
+    async def _health(self, runtime: Runtime) -> Health:
+        own = await check_health(runtime, self._engine.store, self.routes)
+        return await self._gateways.health(runtime, own) if self._gateways else own
+
     async def _explain(
         self, runtime: Runtime, messages: str | Messages, streams: bool, options: Mapping[str, Any]
     ) -> Explanation:
         chat, read = self._chat_operation(messages, streams, **options)
+        if self._gateways and (theirs := await self._gateways.explain(runtime, chat, read)):
+            return theirs
         route = self._conductor.first_pool(read.route)
         return await explain(self._engine, runtime, route, chat, read.hints)

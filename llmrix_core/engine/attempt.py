@@ -26,6 +26,7 @@ _WAIT_FOR_ERROR_BODY = 2.0
 class Attempt(Generic[R]):
     """`latency` is the time to the first output, once there is some. `expired` names the setting
     whose deadline passed, if one did, and `waited` is how long the target had been silent by then.
+    `answerer` is the target's id, or that of the one behind it if it is a gateway.
     """
 
     def __init__(
@@ -40,7 +41,7 @@ class Attempt(Generic[R]):
         call_deadline: float,
     ) -> None:
         self.target, self.verdict, self.lease, self.number = target, verdict, lease, number
-        self.seat = seat
+        self.seat, self.answerer = seat, target.id
         self.started = monotonic()
         self.latency: float | None = None
         self.expired: str | None = None
@@ -68,7 +69,7 @@ class Attempt(Generic[R]):
             self._sent_headers = request.headers
             response = self.response = await runtime.open(request, deadline)
             if not 200 <= response.status < 300:
-                raise await _failure(response, deadline)
+                raise await _failure(self.target, response, deadline)
             self.reader: Reader[R] = operation.reader(response, execution.max_response_bytes)
             more = await self.reader.advance(deadline)
         except (TimeoutError, LLMRixError) as error:
@@ -95,6 +96,8 @@ class Attempt(Generic[R]):
             seconds = getattr(self._execution, self.expired)
             name = self.expired.replace("_", "-")
             error = ModelTimeoutError(f"timed out after {seconds:g} s (execution.{name})")
+        elif error.is_relayed:
+            return error  # The gateway has judged it, and made it safe.
         elif error.status is not None:
             secrets = self.target.server.secrets(self._sent_headers)
             failures.make_safe(error, secrets, self._operation.texts())
@@ -103,9 +106,10 @@ class Attempt(Generic[R]):
         return error
 
 
-async def _failure(response: Response, deadline: float) -> LLMRixError:
+async def _failure(target: Target, response: Response, deadline: float) -> LLMRixError:
     body, deadline = bytearray(), min(deadline, monotonic() + _WAIT_FOR_ERROR_BODY)
     with suppress(TimeoutError, ModelConnectionError):
         while len(body) < _MAX_ERROR_BYTES and (piece := await response.read(deadline)):
             body += piece
-    return failures.from_response(response.status, response.headers, bytes(body))
+    read = target.relay.failure if target.relay else failures.from_response
+    return read(response.status, response.headers, bytes(body))

@@ -97,6 +97,7 @@ def summed(whole: R, parts: Sequence[Reply]) -> R:
     """Give a merged reply its parts' totals. A total with an unknown part is unknown."""
     if parts:
         whole.target, whole.request_id = parts[0].target, parts[0].request_id
+        whole.via = parts[0].via
         whole.attempts = sum(part.attempts for part in parts)
         usages = [part.usage for part in parts if part.usage is not None]
         costs = [part.cost_usd for part in parts if part.cost_usd is not None]

@@ -7,7 +7,7 @@ Invariants:
 """
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from time import monotonic
 from typing import Generic
 
@@ -41,6 +41,7 @@ class Call(Generic[R]):
     on_answer: Callable[[R], None] | None = None
     outcome: R | None = None
     _advice: Advice | None = None
+    _relayed_headers: Mapping[str, str] = {}
 
     def __init__(
         self, engine: Engine, runtime: Runtime, operation: Operation[R], options: Options
@@ -133,12 +134,19 @@ class Call(Generic[R]):
         operation, runtime, target = self._operation, self._runtime, attempt.target
         headers = self._journal.attempt_started(attempt, self._options.headers)
         self.attempts = self._journal.attempts
-        if target.forwards_hints:
+        if (relay := target.relay) is not None:
+            about = self._options.hints, self._journal.request_id, operation.needs.remote_model
+            headers = relay.headers((target.id, target.name), *about) | headers
+        elif target.forwards_hints:
             headers[HINTS_HEADER] = encode_hints(self._options.hints)
         body = operation.encode(target, attempt.verdict.chains)
         release_by = min(monotonic() + self._options.execution.release_timeout, deadline)
         await operation.before_send(runtime, release_by, self._journal.request_id)
         more = await attempt.send(runtime, body, headers)
+        if relay is not None and attempt.response is not None:
+            self._relayed_headers = attempt.response.headers
+            answerer, tries = relay.answerer(self._relayed_headers)
+            attempt.answerer, self.attempts = answerer or target.id, self._journal.failures + tries
         if operation.streams:
             self._journal.first_token(target.id)
         if attempt.verdict.probe:
@@ -150,9 +158,14 @@ class Call(Generic[R]):
 
     def _reply(self, attempt: Attempt[R]) -> R:
         reply = attempt.reader.reply()
-        reply.target, reply.attempts = attempt.target.id, self._journal.attempts
+        reply.target, reply.attempts = attempt.answerer, self.attempts
         reply.request_id = self._journal.request_id
         reply.cost_usd = attempt.target.prices.cost(reply.usage) if reply.usage else None
+        if (relay := attempt.target.relay) is not None:
+            reply.via = attempt.target.id
+            relay.adopt(reply, self._relayed_headers)
+            if session := self._operation.session:
+                self._journal.released(relay.releases(reply, session.id, session.tenant))
         return reply
 
     async def _leave(self, runtime: Runtime, error: BaseException | None, reply: R | None) -> bool:

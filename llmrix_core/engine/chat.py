@@ -20,7 +20,7 @@ from llmrix_core.state.contract import Chain, SessionUpdate
 from llmrix_core.types.hints import Lane, RoutingHints
 from llmrix_core.types.messages import count_system
 from llmrix_core.types.replies import ChatChunk, ChatReply
-from llmrix_core.wire.chat import decode_chat
+from llmrix_core.wire.chat import ReplyAssembler, decode_chat
 from llmrix_core.wire.json import encode
 from llmrix_core.wire.prompt import Prompt
 
@@ -75,8 +75,11 @@ class Chat(Operation[ChatReply]):
             if body.setdefault("stream_options", {"include_usage": True}) is None:
                 del body["stream_options"]
 
-        turn = None
-        if self.session is not None:
+        turn, self._relay = None, target.relay
+        if self.session is not None and target.relay is not None:
+            self._turn = None  # The gateway follows the session.
+            body |= target.relay.session_fields(self.session.id, self.session.tenant, self.chain)
+        elif self.session is not None:
             window = Window(messages, prompt.encoded_tools, self.session.seed)
             turn = self.tracker.begin(self.session, chains, window, self.chain, target.id)
             self._turn, turn.model = turn, body["model"]
@@ -105,7 +108,8 @@ class Chat(Operation[ChatReply]):
                 )
             return WholeReader(response, limit, decode_response)
         if self.streams:
-            return StreamReader(response, limit, self.chunks)
+            assembler = self._relay.assembler if self._relay else ReplyAssembler
+            return StreamReader(response, limit, self.chunks, assembler)
         return WholeReader(response, limit, decode_chat)
 
     def accepted(self, reply: ChatReply) -> SessionUpdate | None:

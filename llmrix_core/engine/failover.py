@@ -63,7 +63,12 @@ class Failover:
         others = [seat for seat in ranking.seats if seat.id != target.id]
         if step is Next.GIVE_UP or monotonic() >= self._deadline:
             raise error
-        if step is Next.LARGER_TARGET:
+        if error.is_relayed:
+            # The gateway has retried already, and its replicas have the same targets.
+            ranking.seats = [s for s in others if self._target(s.id).name != target.name]
+            if not ranking.seats and await self._wait_for_gateway(error):
+                ranking.seats = failed + others
+        elif step is Next.LARGER_TARGET:
             ranking.seats = [s for s in others if _may_be_larger(self._target(s.id), target)]
         elif step is Next.OTHER_TARGET or self.tries[target.id] > self._execution.max_retries:
             ranking.seats = others
@@ -75,6 +80,24 @@ class Failover:
         self._spend(target)
         if error.retry_after is None:
             await self._back_off()
+
+    async def _wait_for_gateway(self, error: errors.LLMRixError) -> bool:
+        """Wait out a limit that stopped the call before any attempt, if the caller chose to."""
+        wait, remaining = error.retry_after, self._deadline - monotonic()
+        if (
+            wait is None
+            or wait >= remaining
+            or error.attempts
+            or not self._execution.wait_for_quota
+        ):
+            return False
+        await self._wait(wait, remaining)
+        return True
+
+    async def _wait(self, seconds: float, remaining: float) -> None:
+        # Jitter, so that all who wait do not come back in the same instant.
+        jitter = min(random.uniform(0.001, 0.05), (remaining - seconds) / 2)
+        await self._runtime.sleep(seconds + jitter)
 
     def _spend(self, target: Target) -> None:
         """A failed attempt may still be billed, so it keeps its share of the budget."""
@@ -112,10 +135,7 @@ class Failover:
             and wait < remaining
             and (self._execution.wait_for_quota or wait <= patience)
         ):
-            # Jitter, so that all who wait do not come back in the same instant.
-            await self._runtime.sleep(
-                wait + min(random.uniform(0.001, 0.05), (remaining - wait) / 2)
-            )
+            await self._wait(wait, remaining)
             return
         if self.last_error is not None:
             raise self.last_error

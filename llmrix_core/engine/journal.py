@@ -2,7 +2,7 @@
 
 import logging
 import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from time import monotonic
 from typing import Any
 
@@ -11,6 +11,7 @@ from llmrix_core.engine.attempt import Attempt
 from llmrix_core.engine.operation import Engine, Operation
 from llmrix_core.errors import FailedAttempt, LLMRixError
 from llmrix_core.selection.route import Route
+from llmrix_core.types.releases import Release
 from llmrix_core.types.replies import ChatReply, Reply
 
 logger = logging.getLogger("llmrix")
@@ -48,6 +49,15 @@ class Journal:
         self._emit(started)
         return started.headers
 
+    @property
+    def failures(self) -> int:
+        """How many tries have failed, those behind a gateway included."""
+        return len(self._failed)
+
+    def released(self, releases: Iterable[Release]) -> None:
+        for release in releases:
+            self._bus.emit(events.CacheReleased(self.request_id, release))
+
     def first_token(self, target_id: str) -> None:
         self._emit(
             events.FirstTokenReceived(self.request_id, target_id, monotonic() - self.started)
@@ -65,9 +75,10 @@ class Journal:
             ended.response_id, ended.response_model = reply.raw.get("id"), reply.raw.get("model")
         if isinstance(error, LLMRixError):
             ended.status = error.status
-            self._failed.append(
-                FailedAttempt(target_id, type(error).__name__, error.message, error.status, seconds)
+            own = FailedAttempt(
+                target_id, type(error).__name__, error.message, error.status, seconds
             )
+            self._failed += error.attempts if error.is_relayed else [own]
             logger.info("Request %r failed on %s: %s", self.request_id, target_id, error.message)
         if reply is not None and reply.usage is not None:
             self._emit(
@@ -81,7 +92,8 @@ class Journal:
 
     def ended(self, reply: Reply | None, error: BaseException | None) -> None:
         if isinstance(error, LLMRixError):
-            error.request_id, error.attempts = self.request_id, tuple(self._failed)
+            error.request_id = error.request_id if error.is_relayed else self.request_id
+            error.attempts = tuple(self._failed)
             error.partial = reply
             error.__context__ = None  # A library's own exception may hold the request's headers.
         target_id, seconds = reply.target if reply else None, monotonic() - self.started

@@ -36,7 +36,9 @@ def next_step(error: errors.LLMRixError) -> Next:
 
 
 def penalty_for(error: errors.LLMRixError, execution: Execution) -> Penalty | None:
-    if isinstance(error, errors.InvalidRequestError | errors.ConfigurationError):
+    if error.is_relayed or isinstance(
+        error, errors.InvalidRequestError | errors.ConfigurationError
+    ):
         return None
     if error.retry_after is not None:
         return Penalty(1, min(error.retry_after, _LONGEST_REST), is_rest=True)

@@ -1,5 +1,6 @@
 """Ranking documents against a query, as an operation."""
 
+import re
 from collections.abc import Iterable, Sequence
 from functools import partial
 
@@ -71,9 +72,12 @@ async def rerank(
     def keep_to_one_model(first: RerankReply) -> None:
         # Scores from two models cannot be sorted together.
         for operation in operations:
-            operation.needs.model = engine.targets[first.target].model.name
+            operation.needs.model = engine.targets[first.via or first.target].model.name
+            operation.needs.remote_model = first.via and re.sub(r"#\d+$", "", first.target)
 
-    after_first = keep_to_one_model if len(options.route.models("rerank")) > 1 else None
+    route = options.route
+    may_mix = len(route.models("rerank")) > 1 or any(target.relay for target in route.targets)
+    after_first = keep_to_one_model if may_mix else None
     parts = await batches.run_all(engine, runtime, options, operations, after_first)
     results = [result for part in parts for result in part.results]
     results.sort(key=lambda result: (-result.score, result.position))

@@ -25,7 +25,7 @@ class _Stream:
     def target(self) -> str | None:
         """The target that answers, once output has begun."""
         attempt = self._call.attempt
-        return attempt.target.id if attempt else self.reply.target if self.reply else None
+        return attempt.answerer if attempt else self.reply.target if self.reply else None
 
     @property
     def attempts(self) -> int:

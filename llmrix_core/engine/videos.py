@@ -125,7 +125,8 @@ class Videos(MediaCaller):
         """The job, and options whose route has its quotas as ever, but only the job's target."""
         options = self._options(_KIND, {**keywords, "route": None})
         job = job_ids.open_id(job_id, self._routes.values(), options.hints)
-        route = Route(job.route.name, job.route.settings, [job.target], BUILT_IN["priority"])
+        targets = job.route.offering(_KIND) if job_ids.passes_through(job.target) else [job.target]
+        route = Route(job.route.name, job.route.settings, targets, BUILT_IN["priority"])
         hints = replace(options.hints, max_latency_ms=None)
         hints = replace(hints, max_cost_usd=None) if is_free else hints
         return job, options._replace(route=route, hints=hints)

@@ -1,6 +1,6 @@
 """A router's cache manager, which also follows models of other libraries on its targets."""
 
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -41,6 +41,8 @@ class RouterCacheManager(KVCacheManager):
     is worth no trip to a shared store: `untagged` follows such calls in this process.
     """
 
+    end_at_gateways: Callable[[Runtime, Session], Awaitable[list[Release]]] | None = None
+
     def __init__(
         self,
         tracker: Tracker,
@@ -70,6 +72,11 @@ class RouterCacheManager(KVCacheManager):
             and (base_url is None or target.server.is_at(base_url))
             and model in (None, target.model.name)
         ]
+        if all(target.relay for target in found or self._targets.values()):
+            raise ConfigurationError(
+                "a model behind a gateway cannot be bound, since the gateway does the releasing. "
+                "Point the model at the gateway, and have it send the header X-Session-Id"
+            )
         if not found or len({(t.server.base_url, t.model.name) for t in found}) > 1:
             raise ConfigurationError(
                 "the model's base URL and name must be those of exactly one of the router's "
@@ -153,7 +160,10 @@ class RouterCacheManager(KVCacheManager):
 
     async def _end(self, runtime: Runtime, session: Session) -> list[Release]:
         await self._tracker.store.forget(runtime, session.key)
-        return await self._tagged.end(runtime, session, self._timeout)
+        releases = await self._tagged.end(runtime, session, self._timeout)
+        if self.end_at_gateways is not None:
+            releases += await self.end_at_gateways(runtime, session)
+        return releases
 
 
 def _owner_fields(target: Target, session: Session, owner_id: str) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from llmrix_core.config.schema import Config
 from llmrix_core.engine.operation import Engine
 from llmrix_core.errors import InvalidRequestError
 from llmrix_core.runtime.asynchronous import AsyncRuntime
-from llmrix_core.runtime.base import drive
+from llmrix_core.runtime.base import Runtime, drive
 from llmrix_core.runtime.blocking import BlockingRuntime
 from llmrix_core.selection.strategies.base import RoutingRequest
 from llmrix_core.selection.table import RouteTable
@@ -15,6 +15,7 @@ from llmrix_core.types.learning import FeedbackOutcome
 
 if TYPE_CHECKING:
     from llmrix_core.learning.bandits import Bandits
+    from llmrix_core.remote.gateways import Gateways
 
 # A topic's name, a score for each topic, or `None` if there is no telling.
 Classification: TypeAlias = str | Mapping[str, float] | None
@@ -30,6 +31,7 @@ class LearningCalls:
     _blocking: BlockingRuntime
     _async: AsyncRuntime
     _bandits: "Bandits | None" = None
+    _gateways: "Gateways | None" = None
 
     def feedback(
         self,
@@ -46,8 +48,7 @@ class LearningCalls:
         Give the tenant and the `auth_principal` of the call, if it had them. The outcome is
         `counted`, `duplicate` if the answer had its feedback, or `unknown` if no bandit awaits any.
         """
-        feedback = request_id, reward, tenant, principal
-        return drive(self._with_bandits().reward(self._blocking, *feedback))
+        return drive(self._feedback(self._blocking, request_id, reward, tenant, principal))
 
     async def afeedback(
         self,
@@ -58,7 +59,7 @@ class LearningCalls:
         principal: str | None = None,
     ) -> FeedbackOutcome:
         """The async twin of `feedback`."""
-        return await self._with_bandits().reward(self._async, request_id, reward, tenant, principal)
+        return await self._feedback(self._async, request_id, reward, tenant, principal)
 
     def export_learning(self) -> str:
         """What the bandits have learnt, as versioned JSON."""
@@ -81,6 +82,15 @@ class LearningCalls:
             from llmrix_core.learning.wiring import add_advisors
 
             self._bandits = add_advisors(self.config, self._engine, self.routes, classifiers)
+
+    async def _feedback(
+        self, runtime: Runtime, *feedback: *tuple[str, float, str | None, str | None]
+    ) -> FeedbackOutcome:
+        if self._gateways is None or self._bandits is not None:
+            outcome = await self._with_bandits().reward(runtime, *feedback)
+            if self._gateways is None or outcome != "unknown":
+                return outcome
+        return await self._gateways.feedback(runtime, *feedback)
 
     def _with_bandits(self) -> "Bandits":
         if self._bandits is None:

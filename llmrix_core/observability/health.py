@@ -21,7 +21,7 @@ class Health:
         status: Whether all, some or none of the routes have an available target.
         routes: For each route, whether it has one.
         targets: The state of each target that is in a route, by id.
-        error: Why the shared state could not be read. Then `targets` is empty.
+        error: Why the shared state or a gateway could not be read. `targets` lacks what it knows.
     """
 
     status: Literal["UP", "DEGRADED", "DOWN"]
@@ -43,9 +43,15 @@ async def check_health(runtime: Runtime, store: Store, routes: Mapping[str, Rout
         name: any(targets[t.id] == "available" for t in route.targets if _is_used(t, route))
         for name, route in routes.items()
     }
+    return health_of(ready, targets)
+
+
+def health_of(
+    ready: Mapping[str, bool], targets: Mapping[str, TargetState], error: str | None = None
+) -> Health:
     if all(ready.values()):
-        return Health("UP", ready, targets)
-    return Health("DEGRADED" if any(ready.values()) else "DOWN", ready, targets)
+        return Health("UP", ready, targets, error)
+    return Health("DEGRADED" if any(ready.values()) else "DOWN", ready, targets, error)
 
 
 def _state(refusal: Refusal | None) -> TargetState:

@@ -131,7 +131,7 @@ class FuguCall(Call[ChatReply]):
         hints = self._hints(self._options.hints)
         chat = roles.chat_for(role, self._chat, state, hints, self._ensemble.settings.accept_token)
         reply = await self._call(chat, pools[candidate], hints, self._options.headers)
-        state.turns.append(FuguStep(self._engine.targets[reply.target].name, role))
+        state.turns.append(FuguStep(self._engine.targets[reply.via or reply.target].name, role))
         self._turns.append({"turn": len(state.turns), "candidate": reply.target, "role": role})
         self._engine.bus.emit(
             events.FuguTurnCompleted(
@@ -181,7 +181,7 @@ class FuguCall(Call[ChatReply]):
             reply = await call.run()
         finally:
             self.attempts += call.attempts
-        budget.charge(reply, operation.needs, self._engine.targets[reply.target])
+        budget.charge(reply, operation.needs, self._engine.targets[reply.via or reply.target])
         return reply
 
 

@@ -92,7 +92,7 @@ class Shadow:
         was_left_early = streamed and reply.finish_reason is None
         if was_left_early or not self._permits.acquire(blocking=False):
             return
-        primary = answer("primary", reply.target, monotonic() - started, reply)
+        primary = answer("primary", reply.via or reply.target, monotonic() - started, reply)
         work = partial(self._run, request, hints, reply.request_id, primary)
         thread = threading.Thread(target=work, name="llmrix-shadow", daemon=True)
         self._threads.add(thread)

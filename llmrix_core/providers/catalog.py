@@ -104,6 +104,16 @@ BUILT_IN = (
         name="openai-compatible", any_path=True, operations=OPERATIONS, token_limit_field=None
     ),
     Provider(name="local", batch_inputs=64, dialect=dialects.Local()),
+    Provider(
+        name="llmrix",
+        operations=OPERATIONS,
+        token_limit_field=None,
+        reasoning_details=True,
+        # The gateway splits them again, for the targets that it knows.
+        batch_inputs=2048,
+        batch_tokens=500_000,
+        is_gateway=True,
+    ),
 )
 
 

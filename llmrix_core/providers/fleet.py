@@ -41,6 +41,7 @@ class Fleet:
         self._providers = {provider_key(p.name): p for p in (*BUILT_IN, *providers)}
         self._authenticators = {kebab_case(name): a for name, a in authenticators.items()}
         self._session_key = key.get_secret_value() if (key := config.state.session_key) else None
+        self._has_one_integration = len(config.integrations) == 1
         self._engines: list[LocalEngine] = []
         self.close = weakref.finalize(self, _stop_all, self._engines)
         self.targets: dict[str, Target] = {}
@@ -74,10 +75,14 @@ class Fleet:
                 name,
             )
             integration = integration.model_copy(update={"site_url": None, "app_name": None})
-        servers = self._servers_of(integration, provider)
+        servers, relay = self._servers_of(integration, provider), None
+        if provider.is_gateway:
+            from llmrix_core.providers.relay import Relay
+
+            relay = Relay(is_alone=self._has_one_integration)
         numbers = range(1, len(servers) + 1) if len(servers) > 1 else [None]
         return [
-            Target(f"{name}/{model.name}", number, model, provider, server, integration)
+            Target(f"{name}/{model.name}", number, model, provider, server, integration, relay)
             for model in integration.models
             for number, server in zip(numbers, servers, strict=True)
         ]

@@ -35,6 +35,7 @@ class Provider:
         dialect: Its cache fields and its release call.
         adapt: Changes a chat body in place, just before it is sent.
         cannot_honour: Given a chat's parameters, why this vendor must not get it, if so.
+        is_gateway: It is an LLMRix gateway, whose models are its routes.
     """
 
     name: str
@@ -53,6 +54,7 @@ class Provider:
     dialect: Dialect = field(default_factory=Dialect)
     adapt: Callable[[dict[str, Any]], None] | None = None
     cannot_honour: Callable[[Mapping[str, Any]], str | None] | None = None
+    is_gateway: bool = False
 
     def wire_messages(self, prompt: Prompt) -> Messages:
         """The messages as this vendor is sent them. The caller's own are never changed."""

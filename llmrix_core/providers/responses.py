@@ -13,6 +13,8 @@ _ALSO_TAKEN = {"vllm": {"stop", "seed", "frequency_penalty", "presence_penalty"}
 
 
 def over_responses(provider: Provider) -> Provider:
+    if provider.is_gateway:
+        raise ConfigurationError("api-mode: a gateway chooses it for each upstream; leave it out")
     if (dialect := provider.dialect.over_responses()) is None:
         raise ConfigurationError(
             f"api-mode: {provider.name} finds the cache to release from a chat's messages, so it "

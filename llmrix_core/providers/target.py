@@ -1,9 +1,14 @@
 """A model on one server: the thing that a call is routed to."""
 
+from typing import TYPE_CHECKING
+
 from llmrix_core.config.schema import Integration, Model
 from llmrix_core.providers.prices import Prices
 from llmrix_core.providers.provider import Provider
 from llmrix_core.providers.server import Server
+
+if TYPE_CHECKING:
+    from llmrix_core.providers.relay import Relay
 
 
 class Target:
@@ -14,6 +19,7 @@ class Target:
         name: The id without a replica's number.
         model: The model's settings, as configured.
         capabilities: Its operations, features, input modalities and traits, in one set.
+        relay: Set if the server is an LLMRix gateway.
     """
 
     def __init__(
@@ -24,12 +30,14 @@ class Target:
         provider: Provider,
         server: Server,
         integration: Integration,
+        relay: "Relay | None" = None,
     ) -> None:
         self.id = name if replica is None else f"{name}#{replica}"
         self.name = name
         self.model = model
         self.provider = provider
         self.server = server
+        self.relay = relay
         self.priority = model.priority
         self.prices = Prices(model)
         self.forwards_hints = integration.forward_routing_hints

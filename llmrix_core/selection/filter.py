@@ -27,6 +27,7 @@ class Needs:
         capabilities: The features and modalities that it uses.
         longest_input: The estimate that must fit the context: one text, not a whole batch.
         model: The only model that will do, where answers from two could not be mixed.
+        remote_model: The same, among the targets behind a gateway.
     """
 
     operation: str
@@ -36,6 +37,7 @@ class Needs:
     output_tokens: int = 0
     params: Mapping[str, Any] = field(default_factory=dict)
     model: str | None = None
+    remote_model: str | None = None
 
 
 def exclusion(
@@ -45,6 +47,8 @@ def exclusion(
         return f"missing-{needs.operation}-capability"
     if needs.model is not None and needs.model != target.model.name:
         return "different-model"
+    if target.relay is not None:  # The gateway judges the rest, target by target.
+        return "denied" if {target.id, target.name} & {*hints.denied_models} else None
     lacking = needs.capabilities - target.capabilities
     if lacking and (reason := _first(_FEATURES, lacking)):
         return reason

@@ -104,7 +104,7 @@ def _take_image_request(fields: Fields) -> tuple[str, bool]:
 
 
 def _images(visit: Visit, reply: ImagesReply, event: str | None) -> Response:
-    upstream = urlsplit(visit.router.targets[reply.target].server.base_url).netloc
+    upstream = urlsplit(visit.router.targets[reply.via or reply.target].server.base_url).netloc
     if any(urlsplit(str(image.url)).netloc == upstream for image in reply.images):
         message = "the upstream gave a link to itself. Ask for response_format 'b64_json'"
         raise Refusal(400, message, param="response_format", kind=UnsupportedRequestError)

@@ -48,7 +48,10 @@ async def metrics(labels: Mapping[str, str], visit: Visit) -> Response:
 def _model(visit: Visit, route: Route) -> dict[str, Any]:
     about = _abilities(route.targets)
     about["default_for"] = [op for op in about["operations"] if visit.default_route(op) is route]
-    about["targets"] = [{"id": target.id, **_abilities([target])} for target in route.targets]
+    about["targets"] = [
+        {"id": target.id, **_abilities([target]), "declares_features": bool(target.model.features)}
+        for target in route.targets
+    ]
     model = {"id": route.name, "object": "model", "created": 0, "owned_by": "llmrix.model.router"}
     return model | {"llmrix": about}
 

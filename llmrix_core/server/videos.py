@@ -16,6 +16,7 @@ from llmrix_core.server.visit import Visit
 from llmrix_core.types.hints import RoutingHints
 from llmrix_core.types.media import VideoReply
 from llmrix_core.wire.forms import Upload
+from llmrix_core.wire.hints import ON_BEHALF_OF
 
 _CREATE_FIELDS = frozenset({"seconds", "size", "negative_prompt", "seed"})
 # Servers add their own paths and addresses to a job.
@@ -75,7 +76,8 @@ def _owner(visit: Visit) -> RoutingHints:
     hints = visit.hints()
     if not visit.is_only_caller:
         return hints
-    return replace(hints, attributes={**hints.attributes, "auth_principal": ""})
+    user = hints.attributes.get(ON_BEHALF_OF, "")
+    return replace(hints, attributes={**hints.attributes, "auth_principal": user})
 
 
 def _find(visit: Visit) -> tuple[str, dict[str, Any]]:

@@ -12,7 +12,7 @@ from llmrix_core.server.bodies import parse_json
 from llmrix_core.server.failures import Refusal
 from llmrix_core.server.fields import Fields
 from llmrix_core.types.hints import RoutingHints
-from llmrix_core.wire.hints import HINTS_HEADER, decode_hints
+from llmrix_core.wire.hints import HINTS_HEADER, ON_BEHALF_OF, decode_hints
 
 
 @dataclass(slots=True, repr=False)
@@ -59,6 +59,8 @@ class Visit:
         if not (header := self.headers.get(HINTS_HEADER)):
             return RoutingHints(tenant=caller.tenant, attributes=attributes)
         sent = decode_hints(header)
+        if user := sent.attributes.get(ON_BEHALF_OF):
+            attributes["auth_principal"] += f"\n{user}"
         return replace(sent, tenant=caller.tenant, attributes={**sent.attributes, **attributes})
 
     def params(self, fields: Fields, known: Set[str]) -> dict[str, Any]:

@@ -37,6 +37,7 @@ class Reply:
         attempts: How many tries it took, the successful one included.
         usage: `None` if the server reported none.
         cost_usd: `None` if a price or the usage is unknown.
+        via: If `target` is behind a gateway, this router's own target that led there.
     """
 
     target: str = ""
@@ -44,6 +45,7 @@ class Reply:
     attempts: int = 0
     usage: Usage | None = None
     cost_usd: float | None = None
+    via: str | None = field(default=None, repr=False)
 
 
 @dataclass(slots=True, kw_only=True)

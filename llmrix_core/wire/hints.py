@@ -11,6 +11,8 @@ from llmrix_core.types.hints import JAVA_REQUIREMENTS, RoutingHints
 from llmrix_core.wire.json import encode
 
 HINTS_HEADER = "x-llmrix-routing-hints"
+# An attribute by which the holder of a key keeps its own users' jobs and feedback apart.
+ON_BEHALF_OF = "on_behalf_of"
 
 _JAVA_NAMES = {ours: theirs for theirs, ours in JAVA_REQUIREMENTS.items()}
 _MAX_CHARS = 8192
@@ -26,7 +28,7 @@ _NUMBERS = {
 }
 
 
-def encode_hints(hints: RoutingHints) -> str:
+def encode_hints(hints: RoutingHints, **beyond_java: Any) -> str:
     names = (_JAVA_NAMES.get(name, name) for name in hints.require)
     document = {
         "requirements": sorted(name.upper().replace("-", "_") for name in names),
@@ -35,6 +37,7 @@ def encode_hints(hints: RoutingHints) -> str:
         "maxCostUsd": hints.max_cost_usd,
         "maxLatencyMs": hints.max_latency_ms,
         "attributes": _without_identity(hints.attributes),
+        **beyond_java,
     }
     return urlsafe_b64encode(encode(document)).rstrip(b"=").decode()
 
