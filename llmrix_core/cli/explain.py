@@ -15,6 +15,11 @@ def run_explain(path: Path, prompt: str, route: str | None) -> bool:
         decision = router.explain(prompt, route=route)
     tokens = read_prompt(prompt, None).tokens
     say(f"Route {decision.route}, strategy {decision.strategy}, input tokens about {tokens}")
+    if (insight := decision.insight) is not None:
+        if scores := ", ".join(f"{name} {s:.2f}" for name, s in insight.topic_scores.items()):
+            say(f"Topic {insight.topic or '(none scores enough)'}: {scores}")
+        if insight.context:
+            say(f"Context {insight.context}")
     rows = []
     for target_id in dict.fromkeys([*decision.eligible, *decision.excluded]):
         model = router.targets[target_id].model

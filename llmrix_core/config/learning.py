@@ -28,7 +28,8 @@ class Semantic(Section):
     topics: Annotated[dict[Text, Topic], Field(min_length=1)]
     embeddings_route: Text | None = None
     classifier: Text | None = None
-    min_score: float = 0.15
+    min_score: float = 0.1
+    settle_score: float = 0.2
     timeout: Duration = 2
 
     @model_validator(mode="after")
@@ -36,6 +37,8 @@ class Semantic(Section):
         for name, topic in self.topics.items():
             if not (topic.examples or self.classifier):
                 raise ValueError(f"topics.{shown(name)} needs examples, as there is no classifier")
+        if len(self.topics) == 1 and not self.classifier:
+            raise ValueError("topics are scored against each other; add one for other requests")
         if self.classifier and self.embeddings_route:
             raise ValueError("the classifier would ignore embeddings-route; remove one of them")
         return self

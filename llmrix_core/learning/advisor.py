@@ -33,15 +33,11 @@ class RouteAdvisor:
         if not isinstance(operation, Chat):
             return None
         conversation = Conversation(self.store, self.route, operation, hints.tenant)
-        note, insight = await conversation.recall(runtime), Insight()
+        note, insight, is_settled = await conversation.recall(runtime), Insight(), False
         if (topics := self.topics) is not None:
-            if note.topic in topics.models:
-                insight.topic = note.topic
-            else:
-                request = RoutingRequest("chat", operation.messages, hints, None)
-                insight.topic, insight.topic_scores = await topics.classify(
-                    runtime, request, deadline
-                )
+            request = RoutingRequest("chat", operation.messages, hints, None)
+            found = await topics.find(runtime, request, note, deadline)
+            insight.topic, is_settled, insight.topic_scores = found
             insight.preferred = topics.models[insight.topic] if insight.topic else ()
         if (bandit := self.bandits.routes.get(self.route)) is not None:
             insight.context = context_of(bandit, insight.topic, operation.needs, hints)
@@ -49,12 +45,15 @@ class RouteAdvisor:
             insight.arms = await self.bandits.store.arms(runtime, self.route, insight.context)
             if note.model and note.context == digest(insight.context):
                 insight.preferred = (note.model,)
-        return _Advice(insight, self, conversation, hints)
+        return _Advice(
+            insight, Note(insight.topic, is_settled=is_settled), self, conversation, hints
+        )
 
 
 @dataclass(slots=True)
 class _Advice:
     insight: Insight
+    note: Note
     advisor: RouteAdvisor
     conversation: Conversation
     hints: RoutingHints
@@ -68,9 +67,9 @@ class _Advice:
             logger.warning("Route %r did not learn from a call: %s", self.advisor.route, error)
 
     async def _learn(self, runtime: Runtime, model: str, answered: str | None) -> None:
-        advisor, note = self.advisor, Note(self.insight.topic)
+        advisor, note = self.advisor, self.note
         if (context := self.insight.context) is not None:
-            note = Note(note.topic, digest(context), model)
+            note = note._replace(context=digest(context), model=model)
             await advisor.bandits.record(
                 runtime, advisor.route, context, model, answered, self.hints
             )

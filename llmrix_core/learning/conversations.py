@@ -23,11 +23,14 @@ _NOTES_IN_A_SESSION = 256
 
 
 class Note(NamedTuple):
-    """`model` is a bandit's choice, and holds for as long as `context`, a hash, stays the same."""
+    """`model` is a bandit's choice, and holds for as long as `context`, a hash, stays the same.
+    A `topic` that `is_settled` is not looked for again.
+    """
 
     topic: str | None = None
     context: int | None = None
     model: str | None = None
+    is_settled: bool = False
 
 
 class Conversation:

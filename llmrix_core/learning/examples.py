@@ -1,4 +1,4 @@
-"""Scores a request by its cosine to the centre of each topic's examples.
+"""Embeds a request and the topics' examples, to score the one against the others.
 
 Invariants:
 - The examples are embedded by one job at a time, and never again once a job has succeeded.
@@ -6,20 +6,18 @@ Invariants:
 """
 
 import asyncio
-import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from concurrent.futures import Future
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from time import monotonic
-from typing import TypeAlias
 
 from llmrix_core.config.learning import Semantic
 from llmrix_core.engine.embeddings import embed
 from llmrix_core.engine.operation import Engine
 from llmrix_core.engine.options import Options
-from llmrix_core.errors import ModelUnavailableError
+from llmrix_core.learning.similarity import Index
 from llmrix_core.runtime.base import Runtime, drive
 from llmrix_core.runtime.blocking import in_thread
 from llmrix_core.runtime.forks import after_fork
@@ -27,8 +25,6 @@ from llmrix_core.selection.route import Route
 from llmrix_core.selection.strategies.base import RoutingRequest
 from llmrix_core.types.hints import NO_HINTS, RoutingHints
 from llmrix_core.types.messages import text_of
-
-Vector: TypeAlias = Sequence[float]
 
 # Of a longer message, the start and the end: the question is seldom in the middle.
 _MOST_CHARACTERS = 1000
@@ -39,11 +35,14 @@ _CALLER_ATTRIBUTES = ("auth_principal", "auth_quota_key")
 
 
 class ExampleScorer:
+    _job: Future[None] | None
+    _job_deadline: float
+
     def __init__(self, engine: Engine, route: Route, settings: Semantic) -> None:
         self._engine, self._route, self._topics = engine, route, settings.topics
         limits = [target.model.max_input_tokens for target in route.offering("embeddings")]
         self._most_characters = min([_MOST_CHARACTERS, *(3 * n for n in limits if n)])
-        self._centres: dict[str, Vector] = {}
+        self._index: Index | None = None
         self._start_afresh()
         after_fork(self._start_afresh)
 
@@ -56,21 +55,15 @@ class ExampleScorer:
         if len(text) > self._most_characters:
             half = (self._most_characters - 1) // 2
             text = f"{text[:half]} {text[-half:]}"
-        if not self._centres:
-            await self._wait_for_centres(runtime, deadline)
+        index = self._index or await self._wait_for_index(runtime, deadline)
         (vector,) = await self._embed(runtime, [text], _on_behalf_of(request.hints), deadline)
-        if any(len(centre) != len(vector) for centre in self._centres.values()):
-            raise ModelUnavailableError("the request's vector is not as long as the examples'")
-        # The cosine of unit vectors, by way of a function that runs in C.
-        return {
-            name: 1 - math.dist(vector, centre) ** 2 / 2 for name, centre in self._centres.items()
-        }
+        return index.scores(vector)
 
-    async def _wait_for_centres(self, runtime: Runtime, deadline: float) -> None:
+    async def _wait_for_index(self, runtime: Runtime, deadline: float) -> Index:
         with self._lock:
             # A job can outlive its deadline, on an event loop that no longer runs.
             is_over = self._job is None or self._job.done() or self._job_deadline < monotonic()
-            if is_over and not self._centres:
+            if is_over and self._index is None:
                 self._job_deadline = monotonic() + _JOB_TIMEOUT
                 work = self._embed_examples(runtime, self._job_deadline)
                 if runtime.blocking:
@@ -81,21 +74,20 @@ class ExampleScorer:
         # Callers on any thread and any loop wait for the one job.
         while job is not None and not job.done() and monotonic() < deadline:
             await runtime.sleep(_POLL_INTERVAL)
-        if not self._centres:
+        if self._index is None:
             has_failed = job is not None and job.done() and not job.cancelled()
             raise (job.exception() if job and has_failed else None) or TimeoutError
+        return self._index
 
     async def _embed_examples(self, runtime: Runtime, deadline: float) -> None:
-        examples = [text for topic in self._topics.values() for text in topic.examples]
-        vectors = iter(await self._embed(runtime, examples, NO_HINTS, deadline))
-        self._centres = {
-            name: _unit([sum(v) for v in zip(*islice(vectors, len(topic.examples)), strict=True)])
-            for name, topic in self._topics.items()
-        }
+        # A topic's name says what it is about, so it counts as one more example.
+        texts = {name: [name, *topic.examples] for name, topic in self._topics.items()}
+        vectors = iter(await self._embed(runtime, [*chain(*texts.values())], NO_HINTS, deadline))
+        self._index = Index({name: [*islice(vectors, len(own))] for name, own in texts.items()})
 
     async def _embed(
         self, runtime: Runtime, texts: list[str], hints: RoutingHints, deadline: float
-    ) -> list[Vector]:
+    ) -> list[list[float]]:
         if (timeout := deadline - monotonic()) <= 0:
             raise TimeoutError
         changes = {"timeout": timeout, "wait_for_quota": False}
@@ -103,12 +95,11 @@ class ExampleScorer:
             self._route, hints, self._engine.execution.model_copy(update=changes), {}, {}
         )
         reply = await embed(self._engine, runtime, options, texts, None)
-        return [_unit(vector) for vector in reply.vectors]
+        return reply.vectors
 
     def _start_afresh(self) -> None:
         self._lock = threading.Lock()
-        self._job: Future[None] | None = None
-        self._job_deadline = 0.0
+        self._job, self._job_deadline = None, 0.0
 
 
 def _on_behalf_of(hints: RoutingHints) -> RoutingHints:
@@ -119,9 +110,3 @@ def _on_behalf_of(hints: RoutingHints) -> RoutingHints:
     return RoutingHints(
         tenant=hints.tenant, denied_models=hints.denied_models, attributes=attributes
     )
-
-
-def _unit(vector: Vector) -> Vector:
-    if not 0 < (length := math.hypot(*vector)) < math.inf:
-        raise ModelUnavailableError("the embedder gave a vector that has no direction")
-    return tuple([value / length for value in vector])

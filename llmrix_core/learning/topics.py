@@ -7,11 +7,12 @@ import math
 from collections.abc import Awaitable, Mapping
 from functools import partial
 from time import monotonic
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from llmrix_core.config.learning import Semantic
 from llmrix_core.errors import ConfigurationError, LLMRixError
 from llmrix_core.learning.calls import Classifier
+from llmrix_core.learning.conversations import Note
 from llmrix_core.runtime.base import Runtime
 from llmrix_core.selection.strategies.base import RoutingRequest
 
@@ -25,16 +26,35 @@ class Scorer(Protocol):
         """By topic. Empty if there is nothing to go by."""
 
 
+class Finding(NamedTuple):
+    topic: str | None
+    is_settled: bool
+    scores: Mapping[str, float]
+
+
 class Topics:
     def __init__(self, route: str, settings: Semantic, scorer: Scorer) -> None:
         self.models = {name: topic.models for name, topic in settings.topics.items()}
         self._route, self._settings, self._scorer = route, settings, scorer
         self._is_failing = False
 
-    async def classify(
+    async def find(
+        self, runtime: Runtime, request: RoutingRequest, note: Note, call_deadline: float
+    ) -> Finding:
+        """A weak topic may be a greeting's, so it does not settle. Nor does it replace another."""
+        held = note.topic if note.topic in self.models else None
+        if held and note.is_settled:
+            return Finding(held, True, {})
+        scores = await self._scores(runtime, request, call_deadline)
+        best = max(scores, key=scores.__getitem__, default=None)
+        if best is None or scores[best] < self._settings.min_score:
+            return Finding(held, False, scores)
+        is_settled = scores[best] >= self._settings.settle_score
+        return Finding(best if is_settled else held or best, is_settled, scores)
+
+    async def _scores(
         self, runtime: Runtime, request: RoutingRequest, call_deadline: float
-    ) -> tuple[str | None, Mapping[str, float]]:
-        """The topic, if one scores enough, and the scores."""
+    ) -> Mapping[str, float]:
         now = monotonic()
         # A call in a hurry keeps at least half of its time for the answer.
         deadline = now + min(self._settings.timeout, (call_deadline - now) / 2)
@@ -45,10 +65,9 @@ class Topics:
             scores = {name: float(score) for name, score in scores.items() if math.isfinite(score)}
         except Exception as error:
             self._report(error)
-            return None, {}
+            return {}
         self._is_failing = False
-        best = max(scores, key=scores.__getitem__, default=None)
-        return best if best and scores[best] >= self._settings.min_score else None, scores
+        return scores
 
     def _report(self, error: Exception) -> None:
         # The message of someone else's error may quote the prompt.

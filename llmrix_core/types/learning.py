@@ -29,7 +29,7 @@ class Insight:
 
     Attributes:
         topic: `None` if no topic scored `min-score`, or the scoring failed.
-        topic_scores: Empty if the scoring failed, or the conversation already had its topic.
+        topic_scores: Empty if the scoring failed, or the conversation's topic is settled.
         preferred: The models that go first: the topic's, or the one that a bandit gave the
             conversation.
         context: The bandit's context, such as `topic=code`.
