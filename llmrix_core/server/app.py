@@ -9,7 +9,7 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from llmrix_core.router import Router
-from llmrix_core.server import chat, media, responses, retrieval, sessions, status, videos
+from llmrix_core.server import chat, feedback, media, responses, retrieval, sessions, status, videos
 from llmrix_core.server.auth import Gate, Verifier
 from llmrix_core.server.endpoint import Endpoint, Handler
 from llmrix_core.server.failures import Refusal
@@ -32,6 +32,7 @@ _ENDPOINTS: dict[str, Handler] = {
     "GET /v1/videos/{id}/content": videos.content,
     "POST /v1/videos/{id}/remix": videos.remix,
     "POST /v1/explain": chat.explain,
+    "POST /v1/feedback": feedback.give,
     "POST /v1/sessions/end": sessions.end_session,
     "GET /v1/models": status.list_models,
     "GET /v1/models/{model:path}": status.get_model,

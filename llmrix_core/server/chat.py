@@ -27,7 +27,13 @@ async def explain(visit: Visit) -> Response:
     fields = visit.json()
     _take_include_usage(fields)
     conversation = Conversation(visit, fields)
-    return Json(await visit.router.aexplain(stream=conversation.streams, **conversation.keywords))
+    decision = await visit.router.aexplain(stream=conversation.streams, **conversation.keywords)
+    names = "route", "strategy", "selected", "eligible", "excluded", "pinned"
+    shown = {name: getattr(decision, name) for name in names}
+    if decision.insight is not None:
+        # Not a bandit's records, which count every caller's requests.
+        shown |= {n: getattr(decision.insight, n) for n in ("topic", "topic_scores", "context")}
+    return Json(shown)
 
 
 def _take_include_usage(fields: Fields) -> bool:
