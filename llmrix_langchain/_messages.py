@@ -32,11 +32,12 @@ def to_wire(messages: Sequence[BaseMessage], *, reasoning: bool = True) -> list[
         for message in messages:
             # `isinstance` is slow on pydantic's classes, so the usual ones go by exact type.
             convert = _CONVERTERS.get(type(message)) or _converter_for(message)
-            content = message.content
-            sent = convert(message, content if type(content) is str else to_parts(content))
-            if reasoning and convert is _assistant:
+            content, extra = message.content, message.additional_kwargs
+            is_text = type(content) is str
+            sent = convert(message, content if is_text else to_parts(content))
+            if reasoning and convert is _assistant and (extra or not is_text):
                 _add_reasoning(sent, message)
-            name = message.name or message.additional_kwargs.get("name")
+            name = message.name or extra.get("name")
             if name and convert is not _tool:
                 sent["name"] = name
             wire.append(sent)
@@ -72,15 +73,19 @@ def _any_role(message: ChatMessage, content: Any) -> dict[str, Any]:
 def _assistant(message: AIMessage, content: Any) -> dict[str, Any]:
     if type(content) is list and len(content) == 1 and content[0].keys() == {"type", "text"}:
         content = content[0]["text"]
-    sent = {"role": "assistant", "content": content}
-    if message.tool_calls or message.invalid_tool_calls:
-        calls = [_call(call, _encode_arguments(call["args"])) for call in message.tool_calls]
-        calls += [_call(call, call["args"] or "") for call in message.invalid_tool_calls]
-        sent |= {"content": content or None, "tool_calls": calls}
-    elif call := message.additional_kwargs.get("function_call"):
-        sent |= {"content": content or None, "function_call": call}
+    calls, extra = [], message.additional_kwargs
+    for call in message.tool_calls:
+        calls.append(_call(call, _encode_arguments(call["args"])))
+    for invalid in message.invalid_tool_calls:
+        calls.append(_call(invalid, invalid["args"] or ""))
+    if calls:
+        sent = {"role": "assistant", "content": content or None, "tool_calls": calls}
+    elif function := extra.get("function_call"):
+        sent = {"role": "assistant", "content": content or None, "function_call": function}
+    else:
+        sent = {"role": "assistant", "content": content}
     # The server keeps a spoken answer, and takes it back by its id.
-    if (audio := message.additional_kwargs.get("audio")) and "id" in audio:
+    if (audio := extra.get("audio")) and "id" in audio:
         sent["audio"] = {"id": audio["id"]}
     return sent
 
