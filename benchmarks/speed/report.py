@@ -28,9 +28,9 @@ class Report:
             ratio = self._ratio(what, peers[best] / costs[cell], workload.targets.get(what[1]))
             figures = [_micros(costs[cell]), _micros(peers[best]), *ratio]
             references = [_micros(next(iter(one), None)) for one in (floor, core)]
-            rows.append([*what, best.name, *figures, *references])
+            rows.append([*what, _class_of(best, workload.operation), *figures, *references])
         head = "Workload", "Framework", "Mode", "Best peer"
-        figures = "LLMRix, µs", "Peer, µs", "Ratio", "Target", "Framework alone", "Core alone"
+        figures = "LLMRix, µs", "Peer, µs", "Ratio", "Target", "No I/O, µs", "Core, µs"
         return _table("Against the best peer", head, figures, rows)
 
     def against_routers(self, costs: Mapping[Cell, float]) -> str:
@@ -95,6 +95,12 @@ class Report:
 
 def _interface(contender: Contender) -> str:
     return contender.interface.__name__
+
+
+def _class_of(peer: Contender, operation: str) -> str:
+    if operation != "embeddings":
+        return peer.name
+    return peer.name.replace("ChatOpenAI", "OpenAIEmbeddings").replace("Like", "LikeEmbedding")
 
 
 def _ours(figures: Mapping[Cell, object]) -> Iterator[tuple[Cell, Contender]]:

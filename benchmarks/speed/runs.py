@@ -44,7 +44,7 @@ class Bench(ExitStack):
     def __init__(self, contenders: Sequence[Contender], rounds: int) -> None:
         super().__init__()
         self._contenders, self._rounds = contenders, rounds
-        self._workers: dict[str, ProcessPoolExecutor] = {}
+        self._workers: dict[object, ProcessPoolExecutor] = {}
 
     def __enter__(self) -> Self:
         self._upstream = self.enter_context(upstream.running())
@@ -80,8 +80,9 @@ class Bench(ExitStack):
             and ("router" in workload.kinds or not contender.on_redis)
             and (mode == "async" or not contender.async_only)
         ]
+        quick = [cell for cell in cells if CONTENDERS[cell.contender].kind != "router"]
         samples = defaultdict(list)
-        for cell in _shuffled(cells, self._rounds):
+        for cell in _shuffled(cells + quick * (workload.samples - 1), self._rounds):
             setup = self._setup(workload)
             if CONTENDERS[cell.contender].on_redis:
                 setup = setup._replace(redis_uri=self._redis.uri)
@@ -114,10 +115,11 @@ class Bench(ExitStack):
         return Setup(workload.operation, tuple(urls))
 
     def _ask(self, function: Callable[..., T], contender: str, *arguments: Any) -> T:
-        if contender not in self._workers:
+        key = function, contender  # Memory is measured on a heap that other jobs have not grown.
+        if key not in self._workers:
             process = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
-            self._workers[contender] = self.enter_context(process)
-        return self._workers[contender].submit(function, contender, *arguments).result()
+            self._workers[key] = self.enter_context(process)
+        return self._workers[key].submit(function, contender, *arguments).result()
 
 
 def _shuffled(cells: list[Cell], rounds: int) -> Iterator[Cell]:

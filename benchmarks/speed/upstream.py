@@ -23,7 +23,7 @@ import trustme
 from benchmarks.speed.texts import ANSWER, DIMENSIONS, MODEL, TOKEN
 
 REPLICAS = 3
-_ARGUMENT_PIECE = 64
+_ARGUMENT_PIECE = 200
 _USAGE = {"prompt_tokens": 20, "completion_tokens": 18, "total_tokens": 38}
 _ABOUT = {"id": "chatcmpl-1", "created": 1, "model": MODEL}
 # The headers that uvicorn sends, since parsing them is part of what a call costs.

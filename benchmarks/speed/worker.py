@@ -6,6 +6,7 @@ import logging
 import multiprocessing
 from concurrent.futures import ProcessPoolExecutor
 from functools import cache
+from statistics import mean
 from time import process_time
 from typing import Any
 
@@ -43,14 +44,14 @@ def _growth(contender: str, workload: str, setup: Setup, size: int) -> tuple[flo
     job = GROWING[workload].prepare(client, size)
     reset_peak()
     held, times = peak_megabytes(), []
-    # The first run of a short job also pays for connecting and for lazy imports.
     while sum(times) < 0.5:
         started = process_time()
         drive(job())
         times.append(process_time() - started)
         if len(times) == 1:
             added = peak_megabytes() - held
-    return min(times), added
+    # The first run of a short job also pays for connecting and for lazy imports.
+    return mean(times[1:] or times), added
 
 
 @cache

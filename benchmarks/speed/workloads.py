@@ -19,7 +19,14 @@ Job = Callable[[], Awaitable[int]]
 
 
 class Workload(NamedTuple):
-    """`script` is the upstream's, with `{}` for the size. `targets` are ratios, by interface."""
+    """A job, and how it is run.
+
+    Attributes:
+        script: The upstream's, with `{}` for the size.
+        targets: The ratios to reach, by framework.
+        kinds: The contenders that take part.
+        samples: For each round. Quick jobs take several, which steadies their medians.
+    """
 
     title: str
     prepare: Callable[[Any, int], Job]
@@ -28,6 +35,7 @@ class Workload(NamedTuple):
     operation: str = "chat"
     targets: Mapping[str, float] = {}
     kinds: tuple[str, ...] = ("ours", "peer")
+    samples: int = 3
     over_tls: bool = False
     size_is_replicas: bool = False
 
@@ -162,8 +170,10 @@ COMPARED = {
     "burst": Workload(
         "A chunk, sent at once", stream, CHUNKS, "burst/{}", targets=_both(2), kinds=_WITH_FLOOR
     ),
-    "paced": Workload("A chunk, paced", stream, CHUNKS, "paced/{}", targets=_both(1.4)),
-    "concurrent": Workload("A concurrent call", concurrent_chats, 256, "slow/50", targets=_both(2)),
+    "paced": Workload("A chunk, paced", stream, CHUNKS, "paced/{}", targets=_both(1.4), samples=1),
+    "concurrent": Workload(
+        "A concurrent call", concurrent_chats, 256, "slow/50", targets=_both(2), samples=1
+    ),
     "embeddings": Workload(
         "256 embeddings",
         embeddings,
