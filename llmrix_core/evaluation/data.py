@@ -24,7 +24,7 @@ _RECORDED = TypeAdapter(tuple[RecordedAnswer, ...])
 
 def read_samples(path: str | os.PathLike[str]) -> list[Sample]:
     """Read a data set or a shadow log. Raises `EvaluationError`, which names the bad lines."""
-    samples, problems = [], _Problems(f"{path}: ")
+    samples, problems = list[Sample](), _Problems(f"{path}: ")
     for number, line in _lines(path, problems):
         if not samples and line.lstrip() in ("[", "{"):
             problems.add(f"line {number}: JSONL has one whole object a line. `jq -c` converts JSON")

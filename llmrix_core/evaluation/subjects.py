@@ -23,7 +23,7 @@ class Subject(NamedTuple):
 def subjects_of(router: Router, routes: Sequence[str], whole: bool) -> list[Subject]:
     """A target that several of the routes share is asked once, through the first."""
     subjects: dict[str, Subject] = {}
-    for given in routes or [None]:
+    for given in routes or (None,):
         route = route_name(router, given, "chat")
         targets = router.routes[route].offering("chat")
         if whole or is_fugu(router, route):
