@@ -197,7 +197,8 @@ def as_router(source: Router | InferenceAffinityModel) -> Router:
     router = source.router if isinstance(source, InferenceAffinityModel) else source
     if not isinstance(router, Router):
         raise ConfigurationError(
-            f"expected a Router or an InferenceAffinityModel, not {type(source).__name__}"
+            f"expected a Router or an InferenceAffinityModel, not {type(source).__name__}. "
+            "For a configuration file, pass llmrix_core.Router.from_file(path)"
         )
     return router
 

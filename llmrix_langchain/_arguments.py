@@ -74,7 +74,8 @@ def read_arguments(
             raise ConfigurationError(f"{problem.partition(' Expected')[0]} {remedy}")
         elif value is not None:
             if name in fields:
-                raise ConfigurationError(f"{given} is another name for an argument that is given")
+                other = next((key for key in arguments if _ALIASES.get(key, key) == name), name)
+                raise ConfigurationError(f"{given} is another name for {other}; give only one")
             fields[name] = value
     if fields.get("output_version") == "responses/v1":
         raise ConfigurationError(f"output_version 'responses/v1' is not supported: {_RESPONSES}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import lru_cache
+from inspect import signature
 from typing import Any, ClassVar
 
 from pydantic import ConfigDict, Field, InstanceOf
@@ -15,6 +16,7 @@ from llmrix_core import (
     RoutingHints,
     as_router,
 )
+from llmrix_core.errors import unknown_name
 from llmrix_llamaindex._metadata import RouteFacts, facts_of
 from llmrix_llamaindex._portable import Portable
 
@@ -106,8 +108,10 @@ class Routed(Portable):
                 )
         # Ignored, a misspelt URL would send the user's prompts to the provider's default one.
         if unknown := fields.keys() - cls.model_fields.keys():
+            known = {*cls.model_fields, *signature(Routed.__init__).parameters} - {"self", "fields"}
+            problem = unknown_name("argument", min(unknown), known).partition(" Expected")[0]
             raise ConfigurationError(
-                f"{cls.__name__} has no argument {min(unknown)!r}. A URL goes in base_url, and a "
+                f"{cls.__name__}: {problem} A URL goes in base_url, and a "
                 "request's own fields go in additional_kwargs"
             )
         for name in ("additional_kwargs", "callback_manager"):

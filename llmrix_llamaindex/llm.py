@@ -73,7 +73,8 @@ class LLMRix(Routed, Structured):
     ) -> None:
         if not is_chat_model:
             raise ConfigurationError(
-                "is_chat_model=False cannot be honoured: every call goes to /chat/completions"
+                "is_chat_model=False cannot be honoured: every call goes to /chat/completions. "
+                "Leave it out, and give the server a chat template if the model has none"
             )
         if "max_new_tokens" in fields:
             fields["max_tokens"] = fields.pop("max_new_tokens")

@@ -32,10 +32,8 @@ _NO_RELEASE_CALL = {
     "sglang": "the server has no /close_session. Upgrade SGLang.",
 }
 _REMEDIES: dict[type[errors.LLMRixError], str] = {
-    errors.ModelConnectionError: "Check base-url, and that the server is running.",
+    errors.ModelConnectionError: "",  # It names its own.
     errors.ModelTimeoutError: "If the server is only slow, raise --timeout.",
-    errors.PermissionDeniedError: "Check that the key may use this model.",
-    errors.BillingError: "Check the account's credit.",
     errors.RateLimitError: "Try again later.",
     errors.InvalidRequestError: "Check the model's name, operations, parameters and extensions.",
     errors.ModelUnavailableError: "See the server's log.",

@@ -26,7 +26,7 @@ def read_file(path: Path) -> Any:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
     except OSError as error:
-        raise ConfigurationError(f"cannot be read: {error.strerror}") from None
+        raise ConfigurationError(f"cannot be read: {error.strerror}. Check the path") from None
     if len(content) > MAX_BYTES:
         raise too_large()
     return _from_json(content) if path.suffix.lower() == ".json" else _from_yaml(content)

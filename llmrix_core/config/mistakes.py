@@ -40,6 +40,8 @@ def _problem(mistake: ErrorDetails) -> str:
     if kind == "literal_error":
         choices = re.findall(r"'([^']+)'", mistake["ctx"]["expected"])
         return unknown_value("value", mistake["input"], choices)
+    if kind == "missing" and mistake["loc"][-1] == "operations":
+        return "is required, such as [chat]"
     if kind in ("missing", "string_too_short"):
         return "is required" if kind == "missing" else "expected text that is not blank"
     if kind == "too_short":

@@ -87,7 +87,7 @@ def _lines(path: str | os.PathLike[str], problems: _Problems) -> Iterator[tuple[
                 if line := line.lstrip("\ufeff").rstrip():
                     yield number, line
     except OSError as error:
-        problems.add(f"cannot be read: {error.strerror}")
+        problems.add(f"cannot be read: {error.strerror}. Check the path")
     except UnicodeError:
         problems.add(_NOT_TEXT)
 

@@ -93,5 +93,9 @@ def connection_error(error: BaseException) -> ModelConnectionError:
     detail = getattr(error, "strerror", None) or type(error).__name__
     if isinstance(error, ConnectionError) and error.errno:
         detail = os.strerror(error.errno)  # asyncio's own wording names the address instead.
-    remedy = " For a private CA, set ca-file." if "CERTIFICATE_VERIFY" in detail else ""
-    return ModelConnectionError(f"the connection failed: {detail}.{remedy}")
+    remedy = "Check the base URL, and that the server is running."
+    if "CERTIFICATE_VERIFY" in detail:
+        remedy = "For a private CA, set ca-file."
+    elif "WRONG_VERSION_NUMBER" in detail or "RECORD_LAYER_FAILURE" in detail:
+        remedy = "If the server has no TLS, start its URL with http://."
+    return ModelConnectionError(f"the connection failed: {detail}. {remedy}")

@@ -29,7 +29,8 @@ class RouteTable(Mapping[str, Route]):
         if default not in config.routes:
             problem = unknown_value("route", default, config.routes)
             if "default_route" not in config.model_fields_set:
-                problem = f"is required, as no route is named {default!r}"
+                choices = ", ".join(map(repr, config.routes))
+                problem = f"is required, as no route is named {default!r}. Name one of {choices}"
             raise ConfigurationError(f"default-route: {problem}")
         for name, settings in config.routes.items():
             with skipped_if_bad(f"routes.{name}", fail_fast=config.fail_fast or name == default):

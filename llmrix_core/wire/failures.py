@@ -3,7 +3,7 @@
 import math
 import re
 import time
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from email.utils import parsedate_to_datetime
 from typing import Any
 
@@ -55,8 +55,11 @@ _BY_STATUS: dict[int, type[errors.LLMRixError]] = {
 }
 _REMEDIES = {
     errors.AuthenticationError: "Check the API key.",
+    errors.PermissionDeniedError: "Check that the key may use this model.",
+    errors.BillingError: "Check the account's credit.",
     errors.ModelNotFoundError: "Check the model's name and the base URL.",
 }
+_NO_KEY = " If you gave none, set api_key: with a base URL, it is not read from the environment."
 
 
 def from_response(status: int, headers: Mapping[str, str], body: bytes) -> errors.LLMRixError:
@@ -89,10 +92,12 @@ def from_document(document: Any, status: int | None = None) -> errors.LLMRixErro
     return kind(text, status=status)
 
 
-def make_safe(error: errors.LLMRixError, secrets: Iterable[str], texts: Iterable[str]) -> None:
+def make_safe(error: errors.LLMRixError, secrets: Sequence[str], texts: Iterable[str]) -> None:
     """Until this has run, an error made here holds the server's own words, whatever they quote."""
     said = redact(error.message, secrets, texts).rstrip(".") or "no message"
     error.message = f"HTTP {error.status}: {said}. {_REMEDIES.get(type(error), '')}".rstrip()
+    if isinstance(error, errors.AuthenticationError) and not secrets:
+        error.message += _NO_KEY
     error.args = (error.message,)
 
 

@@ -102,7 +102,7 @@ def test_a_server_that_is_down_gets_its_remedy(llmrix, upstreams):
     stopped.stop()
     result = llmrix("check", config({"a": integration(stopped)}), "--live")
     assert result.exit_code == 1
-    assert "Check base-url, and that the server is running." in result.output
+    assert "refused. Check the base URL, and that the server is running.\n" in result.output
 
 
 def test_the_session_is_released_when_the_second_request_fails(llmrix, upstream):
