@@ -24,7 +24,6 @@ class MediaCalls:
 
     routes: RouteTable
     _engine: Engine
-    _http_client: Any
     _blocking: BlockingRuntime
     _async: AsyncRuntime
 
@@ -132,4 +131,4 @@ class MediaCalls:
     def _videos(self) -> "Videos":
         from llmrix_core.engine.videos import Videos
 
-        return Videos(self._engine, self.routes, self._http_client)
+        return Videos(self._engine, self.routes)

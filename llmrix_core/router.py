@@ -101,8 +101,7 @@ class Router(MediaCalls, LearningCalls):
         )
         self.targets = self._fleet.targets
         self.routes = RouteTable(config, self.targets, extensions.get("strategies", {}))
-        self._http_client = extensions.get("http_client")
-        self._blocking = BlockingRuntime(self._http_client)
+        self._blocking = BlockingRuntime(extensions.get("http_client"))
         self._async = AsyncRuntime(extensions.get("http_async_client"))
 
         bus, store = EventBus(), open_store(config.state, self.targets)

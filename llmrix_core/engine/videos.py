@@ -1,7 +1,6 @@
 """Video jobs. One is never started twice, and only the target that took it is asked about it."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,16 +10,14 @@ from llmrix_core import errors
 from llmrix_core.engine import job_ids
 from llmrix_core.engine.job_ids import Job
 from llmrix_core.engine.media import Decoder, Keywords, MediaCaller, MediaRequest, checked_text
-from llmrix_core.engine.operation import Engine, R
+from llmrix_core.engine.operation import R
 from llmrix_core.engine.options import Options
 from llmrix_core.engine.uploads import read_uploads
 from llmrix_core.providers.server import Item
 from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Response, Runtime
-from llmrix_core.runtime.blocking import BlockingRuntime
 from llmrix_core.selection.route import Route
 from llmrix_core.selection.strategies import BUILT_IN
-from llmrix_core.selection.table import RouteTable
 from llmrix_core.state.contract import Chain
 from llmrix_core.types.media import JobNotFoundError, JobOutcomeUnknownError, MediaReply, VideoReply
 from llmrix_core.wire import media as wire
@@ -79,10 +76,6 @@ class _FollowUp(MediaRequest[R]):
 
 
 class Videos(MediaCaller):
-    def __init__(self, engine: Engine, routes: RouteTable, http_client: Any) -> None:
-        super().__init__(engine, routes)
-        self._http_client = http_client
-
     async def create(
         self, runtime: Runtime, prompt: str, reference: Any, keywords: Keywords
     ) -> VideoReply:
@@ -101,23 +94,23 @@ class Videos(MediaCaller):
         job, options = self._find(job_id, keywords, is_free=False)
         fields = options.params | {"prompt": checked_text("prompt", prompt)}
         request = _FollowUp(job, "POST", "/remix", fields, _job_decoder(options, job.target))
-        return await self._follow_up(runtime, request, options)
+        return await self._run(runtime, request, options)
 
     async def get(self, runtime: Runtime, job_id: str, keywords: Keywords) -> VideoReply:
         job, options = self._find(job_id, keywords)
         request = _FollowUp(job, "GET", "", options.params, _job_decoder(options, job.target))
-        return await self._follow_up(runtime, request, options)
+        return await self._run(runtime, request, options)
 
     async def content(self, runtime: Runtime, job_id: str, keywords: Keywords) -> MediaReply:
         job, options = self._find(job_id, keywords)
         request = _FollowUp(job, "GET", "/content", options.params, wire.decode_file)
-        return await self._follow_up(runtime, request, options)
+        return await self._run(runtime, request, options)
 
     async def delete(self, runtime: Runtime, job_id: str, keywords: Keywords) -> VideoReply:
         job, options = self._find(job_id, keywords)
         decode = partial(wire.decode_deletion, our_id=job_id)
         request = _FollowUp(job, "DELETE", "", options.params, decode)
-        return await self._follow_up(runtime, request, options)
+        return await self._run(runtime, request, options)
 
     def _find(
         self, job_id: str, keywords: Keywords, *, is_free: bool = True
@@ -130,13 +123,6 @@ class Videos(MediaCaller):
         hints = replace(options.hints, max_latency_ms=None)
         hints = replace(hints, max_cost_usd=None) if is_free else hints
         return job, options._replace(route=route, hints=hints)
-
-    async def _follow_up(self, runtime: Runtime, request: _FollowUp[R], options: Options) -> R:
-        if not runtime.blocking:
-            return await self._run(runtime, request, options)
-        # The blocking transport keeps a pool for each URL, and every job has URLs of its own.
-        with closing(BlockingRuntime(self._http_client)) as own:
-            return await self._run(own, request, options)
 
 
 def _job_decoder(options: Options, target: Target) -> Decoder[VideoReply]:

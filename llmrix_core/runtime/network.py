@@ -14,7 +14,7 @@ from llmrix_core.errors import ConfigurationError
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Address:
-    """A URL with all that is needed to reach it. Transports keep their pools by its identity."""
+    """A URL with all that is needed to reach it."""
 
     url: str
     ca_file: Path | None = None

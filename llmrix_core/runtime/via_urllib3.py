@@ -3,7 +3,7 @@
 import os
 import socket
 import threading
-from functools import partial
+from functools import lru_cache, partial
 from time import monotonic
 from typing import Any
 from urllib.parse import unquote
@@ -44,14 +44,15 @@ class _TlsPool(_Pool, urllib3.HTTPSConnectionPool):
 class Urllib3Transport:
     def __init__(self) -> None:
         self._pid = os.getpid()
-        self._pools: dict[Address, tuple[urllib3.HTTPConnectionPool, str]] = {}
+        self._pools: dict[object, urllib3.HTTPConnectionPool] = {}
 
     def open(self, request: Request, deadline: float) -> BlockingResponse:
         if self._pid != os.getpid():
             # A forked child must not talk over its parent's sockets.
             self._pid, self._pools = os.getpid(), {}
         address = request.address
-        pool, path = self._pools.get(address) or self._pools.setdefault(address, _pool(address))
+        origin, path = _split(address)
+        pool = self._pools.get(origin) or self._pools.setdefault(origin, _pool(address))
         connect = min(request.connect_timeout, max(deadline - monotonic(), 0.001))
         alarm = _this_thread.alarm = Alarm()
         send = partial(
@@ -80,7 +81,7 @@ class Urllib3Transport:
 
     def close(self) -> None:
         pools, self._pools = self._pools, {}
-        for pool, _ in pools.values():
+        for pool in pools.values():
             pool.close()
 
 
@@ -91,9 +92,16 @@ def _close(response: urllib3.BaseHTTPResponse) -> None:
         response.release_conn()
 
 
-def _pool(address: Address) -> tuple[urllib3.HTTPConnectionPool, str]:
+@lru_cache(maxsize=4096)
+def _split(address: Address) -> tuple[object, str]:
+    """What addresses that can share a connection have in common, and what to ask for on it."""
     url = urllib3.util.parse_url(address.url)
-    path = url.request_uri
+    # A proxy tunnels HTTPS, but is told a plain request's whole URL.
+    path = address.url if address.proxy and url.scheme == "http" else url.request_uri
+    return (url.scheme, url.netloc, address.ca_file, address.proxy), path
+
+
+def _pool(address: Address) -> urllib3.HTTPConnectionPool:
     if address.proxy is None:
         manager = urllib3.PoolManager(maxsize=_IDLE_CONNECTIONS, ssl_context=address.tls)
     else:
@@ -108,7 +116,5 @@ def _pool(address: Address) -> tuple[urllib3.HTTPConnectionPool, str]:
             maxsize=_IDLE_CONNECTIONS,
             ssl_context=address.tls,
         )
-        if url.scheme == "http":
-            path = address.url  # A proxy tunnels HTTPS, but is told a plain request's whole URL.
     manager.pool_classes_by_scheme = {"http": _Pool, "https": _TlsPool}
-    return manager.connection_from_url(address.url), path
+    return manager.connection_from_url(address.url)

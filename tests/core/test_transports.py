@@ -54,6 +54,17 @@ def test_a_private_ca_is_trusted_only_when_named(make_router, private_ca, ask):
         ask(make_router({"a": integration(server)}))
 
 
+def test_a_connection_is_not_lent_to_an_integration_with_other_trust(make_router, private_ca):
+    server, trust = private_ca
+    routes = {"general": {"models": ["a/m"]}, "wary": {"models": ["b/m"]}}
+    router = make_router(
+        {"a": integration(server, **trust), "b": integration(server)}, routes=routes
+    )
+    router.chat("Hi")
+    with pytest.raises(ModelConnectionError, match="set ca-file"):
+        router.chat("Hi", route="wary")
+
+
 def test_a_proxy_from_the_environment_carries_plain_requests(make_router, proxy, upstream):
     make_router({"a": integration(**{"base-url": f"http://{HIDDEN_HOST}/v1"})}).chat("Hi")
     make_router({"a": integration(upstream)}).chat("Hi")  # Loopback is never proxied.

@@ -25,7 +25,7 @@ from llmrix_core import (
 )
 from tests.configs import config, integration
 from tests.core.media_upstream import PNG, binary, checked, job, media, reads_forms
-from tests.upstream import cut, eventually, failure, hang, reset, stream, whole
+from tests.upstream import cut, failure, hang, reset, stream, whole
 
 KEY = {"api-key": "sk-0123456789abcdefghij"}
 ALICE = RoutingHints(tenant="acme", attributes={"auth_principal": "alice"})
@@ -289,8 +289,8 @@ def test_a_missing_job_does_not_cool_its_target_down(router, upstream, status, k
     assert not [event for event in seen if isinstance(event, events.TargetCooldown)]
 
 
-def test_jobs_leave_no_connections_behind(router, upstream):
+def test_all_jobs_share_one_connection(router, upstream):
     for number in range(10):
         upstream.always(job(f"video_{number}"))
         router.get_video(router.create_video("A fox").id)
-    eventually(lambda: len(upstream.sockets) <= 1)
+    assert upstream.connections == 1
