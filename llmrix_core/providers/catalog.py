@@ -20,6 +20,14 @@ def _deepseek_adapt(body: dict[str, Any]) -> None:
     # It thinks by default, and refuses a forced tool while it does.
     if _forces_a_tool(body):
         body.setdefault("thinking", {"type": "disabled"})
+    # Thinking with tools, it refuses an answer that lacks reasoning, such as another model's.
+    if "tools" in body and body.get("thinking") != {"type": "disabled"}:
+        body["messages"] = [
+            {**message, "reasoning_content": message.get("reasoning_content") or " "}
+            if message["role"] == "assistant"
+            else message
+            for message in body["messages"]
+        ]
 
 
 def _deepseek_cannot(params: Mapping[str, Any]) -> str | None:
@@ -77,7 +85,8 @@ BUILT_IN = (
         base_url="https://openrouter.ai/api/v1",
         api_path="/api/v1",
         key_variable="OPENROUTER_API_KEY",
-        token_limit_field="max_completion_tokens",
+        # Few of its hosts list the newer name, so `require_parameters` would rule the rest out.
+        token_limit_field="max_tokens",
         reasoning_field="reasoning",
         reasoning_details=True,
         dialect=dialects.Hosted(session_field="session_id"),

@@ -48,10 +48,6 @@ class Dialect:
     def on_end(self, owner: Owner) -> ReleaseCall | Outcome:
         return self.on_rewrite(owner)
 
-    def over_responses(self) -> "Dialect | None":
-        """What is left of it when chats go to `/responses`. A window names no prompt there."""
-        return None if self.keeps_windows else self
-
 
 class InferenceAffinity(Dialect):
     """openJiuwen's protocol. Its one salt either isolates or labels, so a tenant takes it."""
@@ -108,10 +104,6 @@ class Sglang(_SaltedByTenant):
     def on_rewrite(self, owner: Owner) -> ReleaseCall | Outcome:
         # It answers 200 even when its session cache is switched off.
         return ReleaseCall("/close_session", {"session_id": owner.chain}, confirms=False)
-
-    def over_responses(self) -> Dialect:
-        # Its sessions are documented for chats only, and its 200 would hide a release of nothing.
-        return _SaltedByTenant()
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from llmrix_core.providers.provider import Provider
 from llmrix_core.wire.responses_request import CHAT_ONLY, rewrite
 
 # Chat parameters that a server's own Responses API takes, though OpenAI's does not.
-_ALSO_TAKEN = {"vllm": {"stop", "seed", "frequency_penalty", "presence_penalty"}}
+_ALSO_TAKEN = {"vllm": {"stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias"}}
 
 
 def over_responses(provider: Provider) -> Provider:
     if provider.is_gateway:
         raise ConfigurationError("api-mode: a gateway chooses it for each upstream; leave it out")
-    if (dialect := provider.dialect.over_responses()) is None:
+    if provider.dialect.keeps_windows:
         raise ConfigurationError(
             f"api-mode: {provider.name} finds the cache to release from a chat's messages, so it "
             "needs chat-completions"
@@ -37,7 +37,6 @@ def over_responses(provider: Provider) -> Provider:
         provider,
         token_limit_field="max_output_tokens",
         reasoning_details=True,
-        dialect=dialect,
         adapt=adapt,
         cannot_honour=cannot_honour,
     )

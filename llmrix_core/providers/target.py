@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from llmrix_core.config.schema import Integration, Model
 from llmrix_core.providers.prices import Prices
 from llmrix_core.providers.provider import Provider
+from llmrix_core.providers.reasoning_models import fitted_to
 from llmrix_core.providers.server import Server
 
 if TYPE_CHECKING:
@@ -35,7 +36,7 @@ class Target:
         self.id = name if replica is None else f"{name}#{replica}"
         self.name = name
         self.model = model
-        self.provider = provider
+        self.provider = fitted_to(model.name, provider)
         self.server = server
         self.relay = relay
         self.priority = model.priority

@@ -14,6 +14,8 @@ from llmrix_core.wire.usage import read_usage
 _EXTRA_FIELDS = ("reasoning_details", "audio", "annotations", "images")
 # Within `reasoning_details` and `audio`, these arrive in pieces.
 _JOINED_FIELDS = frozenset({"text", "summary", "data", "transcript"})
+# The finish reason of vLLM and SGLang for an answer that they gave up on, and DeepSeek's two.
+_ABORTED = ("abort", "aborted", "insufficient_system_resource")
 
 
 def decode_chat(body: bytes) -> ChatReply:
@@ -74,7 +76,7 @@ class ReplyAssembler:
         if reason := choice.get("finish_reason"):
             if reason == "error":
                 raise failures.from_document(choice.get("error") or "the answer ended in an error")
-            if reason == "abort":
+            if reason in _ABORTED:
                 raise IncompleteStreamError("the server aborted the answer")
             self.finish_reason = reason
         text = delta.get("content") or ""

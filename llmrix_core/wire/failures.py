@@ -21,7 +21,8 @@ _OVERFLOW = re.compile(
 _UNSUPPORTED = re.compile(
     r"enable-auto-tool-choice|tool-call-parser|--jinja|is not a multimodal model"
     r"|does not support (this )?(tool|image|thinking)"
-    r"|response_format type is unavailable|input is not supported",
+    r"|response_format type is unavailable|input is not supported"
+    r"|no endpoints found that|increase the physical batch size|may be provided in one prompt",
     re.IGNORECASE,
 )
 _BY_CODE: dict[str, type[errors.LLMRixError]] = {

@@ -167,9 +167,19 @@ def test_an_overflow_goes_only_to_targets_that_may_be_larger(make_router, upstre
     assert router.explain("Hi").excluded == {}
 
 
-def test_a_missing_feature_is_no_failure_whatever_its_status(make_router, upstreams):
+@pytest.mark.parametrize(
+    ("status", "message"),
+    [
+        (500, "image input is not supported - hint: provide the mmproj"),
+        (500, "input (596 tokens) is too large to process. increase the physical batch size"),
+        (404, "No endpoints found that support tool use."),
+        (404, "No endpoints found that can handle the requested parameters."),
+        (400, "At most 1 image(s) may be provided in one prompt."),
+    ],
+)
+def test_a_servers_limit_is_no_failure_whatever_its_status(make_router, upstreams, status, message):
     router, (a, *_) = three(make_router, upstreams, execution={"failure-threshold": 1})
-    a.script(failure(500, "image input is not supported - hint: provide the mmproj"))
+    a.script(failure(status, message))
     assert [router.chat("Hi").target for _ in range(2)] == ["b/m", "a/m"]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 import llmrix_core as llmrix
 from llmrix_core import Provider, Router, RoutingHints
-from tests.configs import integration, tool, user
+from tests.configs import assistant, integration, tool, user
 
 TOOLS = [tool("f"), tool("g")]
 NAMED = {"type": "function", "function": {"name": "g"}}
@@ -29,7 +29,8 @@ def test_the_token_limit_goes_by_each_providers_name(sent, given):
         ((name, limit),) = (i for i in sent(provider, **{given: 7}).items() if "max" in i[0])
         return name, limit
 
-    assert name_for("openai") == name_for("openrouter") == ("max_completion_tokens", 7)
+    assert name_for("openai") == ("max_completion_tokens", 7)
+    assert name_for("openrouter") == ("max_tokens", 7)
     assert name_for("ollama") == name_for("deepseek") == name_for("llamacpp") == ("max_tokens", 7)
     assert name_for("openai-compatible") == (given, 7)
 
@@ -50,6 +51,39 @@ def test_reasoning_is_sent_back_under_the_targets_name(sent, provider, fields, g
     said = {"role": "assistant", "content": "A"}
     history = [user("Hi"), said | {given: "Hm", "reasoning_details": DETAILS}, user("More")]
     assert sent(provider, history, session_id="t1")["messages"][1] == said | fields
+
+
+def test_deepseek_can_take_over_a_tool_loop_that_has_no_reasoning(sent):
+    history = [user("Hi"), assistant("A"), user("So"), assistant("B") | {"reasoning": "Hm"}]
+
+    def reasoning(**options):
+        messages = sent("deepseek", history, **options)["messages"]
+        return [message.get("reasoning_content") for message in messages]
+
+    assert reasoning(tools=TOOLS) == [None, " ", None, "Hm"]
+    assert reasoning() == reasoning(tools=TOOLS, tool_choice=NAMED) == [None, None, None, "Hm"]
+    assert history[1] == assistant("A")
+
+
+@pytest.mark.parametrize(
+    ("provider", "model", "effort", "fields"),
+    [
+        ("openai", "gpt-5-mini", "low", {"max_completion_tokens": 7}),
+        ("openai-compatible", "gpt-5.2", None, {"max_completion_tokens": 7}),
+        ("openai-compatible", "o3", None, {"max_completion_tokens": 7}),
+        ("openai", "gpt-5.2", "none", {"max_completion_tokens": 7, "temperature": 0}),
+        ("openai", "gpt-5-chat-latest", None, {"max_completion_tokens": 7, "temperature": 0}),
+        ("openai-compatible", "gpt-4o", None, {"max_tokens": 7, "temperature": 0}),
+        ("vllm", "o1-distilled", None, {"max_tokens": 7, "temperature": 0}),
+    ],
+)
+def test_openais_reasoning_models_get_only_what_they_take(
+    upstream, provider, model, effort, fields
+):
+    router = Router.for_model(model, upstream.url, provider=provider)
+    router.chat("Hi", temperature=0, max_tokens=7, reasoning_effort=effort)
+    (body,) = upstream.chats
+    assert {k: body[k] for k in body.keys() - {"model", "messages", "reasoning_effort"}} == fields
 
 
 def test_a_forced_tool_is_adapted(sent):

@@ -127,6 +127,11 @@ SPECIAL = {
         (BASE, USAGE, 2000 + 1000),
         (BASE | SPECIAL, USAGE, 200 + 0 + 750 + 600 + 800),
         (BASE | SPECIAL, {"prompt_tokens": 10, "prompt_cache_hit_tokens": 4}, 12),
+        (
+            BASE | SPECIAL,
+            {"prompt_tokens": 4, "prompt_tokens_details": {"created_cache_tokens": 4}},
+            10,
+        ),
         (BASE | SPECIAL, {"prompt_tokens": 10, "prompt_tokens_details": {"cached_tokens": 99}}, 0),
         ({}, USAGE | {"cost": 0.5}, 500_000),
         ({}, USAGE, None),

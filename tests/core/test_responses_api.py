@@ -298,6 +298,13 @@ def test_what_it_cannot_take_goes_elsewhere(make_router, upstreams, content, opt
     assert router.chat([user(content)], **options).target == "b/m"
 
 
+def test_vllm_takes_more_than_openai_does(make_router, upstream):
+    router = make_router({"a": over_responses(upstream.always(responds(said("OK"))), "vllm")})
+    given = {"stop": ["."], "seed": 1, "logit_bias": {"7": 2}}
+    router.chat("Hi", **given)
+    assert given.items() <= upstream.requests[0].body.items()
+
+
 def test_a_message_of_the_wrong_shape(router, upstream):
     with pytest.raises(InvalidRequestError, match="OpenAI's chat format"):
         router.chat([{"role": "tool", "content": "No id"}])
@@ -308,7 +315,7 @@ def test_a_message_of_the_wrong_shape(router, upstream):
     ("provider", "fields", "outcome", "releases"),
     [
         ("openai", {"prompt_cache_key"}, "unsupported", []),
-        ("sglang", {"cache_salt"}, "unsupported", []),
+        ("sglang", {"cache_salt", "session_id"}, "requested", ["/close_session"]),
         ("vllm", {"cache_salt", "session_id", "vllm_xargs"}, "released", ["/v1/release_kv_cache"]),
     ],
 )

@@ -53,6 +53,8 @@ def call_delta(index=None, id=None, name=None, arguments=None):
         stream(HELLO + event({"error": {"message": "engine died", "code": 500}})),
         stream(HELLO, delta("error")),
         stream(HELLO, delta("abort"), DONE),
+        stream(HELLO, delta("aborted"), DONE),
+        stream(HELLO, delta("insufficient_system_resource"), DONE),
         stream(HELLO, b"data: {oops\n\n"),
         stream(HELLO, b'data: {"choices": [{"del'),
     ],
