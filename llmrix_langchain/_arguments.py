@@ -29,7 +29,7 @@ _BODY_FIELDS = frozenset(
     | {"prompt_cache_key", "prompt_cache_retention", "response_format", "safety_identifier"}
     | {"stream_options", "tool_choice", "tools", "user", "web_search_options"}
 )
-_RESPONSES = "it belongs to the Responses API, and LLMRix speaks Chat Completions"
+_RESPONSES = "it belongs to the Responses API, which a router reaches with api-mode: responses"
 _WHOLE_TEXTS = "texts are sent whole and as text; split long ones first"
 _OWN_CLIENT = "pass an httpx client as http_client= or http_async_client="
 _BACKOFF = "set execution=Execution(retry_delay=...)"

@@ -47,7 +47,8 @@ def test_a_refused_key(make_router, upstream, status, key, ending):
 @pytest.mark.parametrize(
     ("kind", "arguments", "words"),
     [
-        (ChatLLMRix, {"openai_api_base": "x"}, "openai_api_base is another name for base_url"),
+        (ChatLLMRix, {"openai_api_base": "x"}, "another name for openai_api_base; give only one"),
+        (ChatLLMRix, {"use_responses_api": True}, "api-mode: responses"),
         (LLMRix, {"temprature": 0}, "Did you mean 'temperature'?"),
         (LLMRix, {"api_bsae": "x"}, "Did you mean 'api_base'?"),
         (LLMRix, {"is_chat_model": False}, "Leave it out"),
