@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from typing import Any, TypeVar
 
 from llmrix_core.config.schema import Execution
+from llmrix_core.engine.evaluating import is_evaluating
 from llmrix_core.errors import QuotaExceededError
 from llmrix_core.evaluation.subjects import is_fugu
 from llmrix_core.router import Router
@@ -37,6 +38,7 @@ async def work_through(
     """Each queue has workers of its own, so a slow or throttled one holds no other up."""
 
     async def worker(items: Iterable[T]) -> None:
+        is_evaluating.set(True)  # In this task alone.
         for item in items:
             await work(item)
             await asyncio.sleep(0)  # Work that never waits could not be interrupted.

@@ -10,7 +10,7 @@ from llmrix_core.evaluation.files import file_errors
 from llmrix_core.evaluation.samples import EvaluationError
 from llmrix_core.providers.target import Target
 from llmrix_core.router import Router
-from llmrix_core.types.hints import RoutingHints
+from llmrix_core.types.hints import NO_HINTS, RoutingHints
 
 
 class Subject(NamedTuple):
@@ -27,13 +27,13 @@ def subjects_of(router: Router, routes: Sequence[str], whole: bool) -> list[Subj
         route = route_name(router, given, "chat")
         targets = router.routes[route].offering("chat")
         if whole or is_fugu(router, route):
-            name, hints = f"route {route}", _only(router, router.routes[route].targets)
-            subjects[name] = Subject(name, route, hints, describe_route(router, route))
+            name = f"route {route}"
+            subjects[name] = Subject(name, route, NO_HINTS, describe_route(router, route))
             continue
         for target in targets:
             if target.id not in subjects:
                 settings = _describe_target(router, target, "priority", "weight")
-                subjects[target.id] = Subject(target.id, route, _only(router, [target]), settings)
+                subjects[target.id] = Subject(target.id, route, _only(router, target), settings)
     return list(subjects.values())
 
 
@@ -82,6 +82,6 @@ def _describe_target(router: Router, target: Target, *left_out: str) -> object:
     )
 
 
-def _only(router: Router, targets: Sequence[Target]) -> RoutingHints:
+def _only(router: Router, target: Target) -> RoutingHints:
     """By denial: a router upstream that is sent the hints would find none of ours to allow."""
-    return RoutingHints(denied_models=router.targets.keys() - {target.id for target in targets})
+    return RoutingHints(denied_models=router.targets.keys() - {target.id})

@@ -6,6 +6,7 @@ from typing import Any
 
 from llmrix_core.engine.advice import Advice
 from llmrix_core.engine.chat import Chat
+from llmrix_core.engine.evaluating import is_evaluating
 from llmrix_core.engine.operation import Operation
 from llmrix_core.errors import StateUnavailableError
 from llmrix_core.learning.bandits import Bandits, context_of
@@ -61,6 +62,8 @@ class _Advice:
     async def attempt_ended(
         self, runtime: Runtime, model: str, request_id: str, *, answered: bool
     ) -> None:
+        if is_evaluating.get():
+            return
         try:
             await self._learn(runtime, model, request_id if answered else None)
         except StateUnavailableError as error:

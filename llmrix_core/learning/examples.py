@@ -40,7 +40,8 @@ class ExampleScorer:
 
     def __init__(self, engine: Engine, route: Route, settings: Semantic) -> None:
         self._engine, self._route, self._topics = engine, route, settings.topics
-        limits = [target.model.max_input_tokens for target in route.offering("embeddings")]
+        self._embedders = route.offering("embeddings")
+        limits = [target.model.max_input_tokens for target in self._embedders]
         self._most_characters = min([_MOST_CHARACTERS, *(3 * n for n in limits if n)])
         self._index: Index | None = None
         self._start_afresh()
@@ -49,6 +50,9 @@ class ExampleScorer:
     async def scores(
         self, runtime: Runtime, request: RoutingRequest, deadline: float
     ) -> Mapping[str, float]:
+        denied = request.hints.denied_models
+        if all(target.id in denied or target.name in denied for target in self._embedders):
+            return {}
         texts = (text_of(m).strip() for m in reversed(request.messages) if m["role"] == "user")
         if not (text := next(filter(None, texts), "")):
             return {}

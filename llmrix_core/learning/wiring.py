@@ -4,7 +4,6 @@ from collections.abc import Mapping
 
 from llmrix_core.config.keys import shown, unknown_value
 from llmrix_core.config.learning import Bandit, Semantic
-from llmrix_core.config.loading import skipped_if_bad
 from llmrix_core.config.schema import Config, State
 from llmrix_core.engine.operation import Engine
 from llmrix_core.errors import ConfigurationError
@@ -27,8 +26,7 @@ def add_advisors(
         semantic, is_bandit = route.settings.semantic, route.strategy_name == "bandit"
         if not (semantic or is_bandit):
             continue
-        fail_fast = config.fail_fast or name == config.default_route
-        with skipped_if_bad(f"routes.{name}", fail_fast=fail_fast):
+        with routes.setting_up(route):
             _check_models(route)
             topics = None
             if semantic is not None:
@@ -36,8 +34,6 @@ def add_advisors(
             if is_bandit:
                 bandits.routes[name] = route.settings.bandit or Bandit()
             engine.advisors[route] = RouteAdvisor(name, engine.store, topics, bandits)
-        if route not in engine.advisors:
-            routes.drop(name)
     return bandits if bandits.routes else None
 
 

@@ -8,6 +8,7 @@ from llmrix_core.engine.options import Options
 from llmrix_core.providers.target import Target
 from llmrix_core.selection.filter import Needs
 from llmrix_core.types.replies import Reply, Usage
+from llmrix_core.wire.usage import write_usage
 
 
 class Budget:
@@ -40,13 +41,15 @@ class Budget:
         usages = [reply.usage for reply in self.replies if reply.usage is not None]
         if len(usages) < len(self.replies):
             return None
-        return Usage(
+        total = Usage(
             sum(usage.input_tokens for usage in usages),
             sum(usage.output_tokens for usage in usages),
             _reported([usage.cached_tokens for usage in usages]),
             _reported([usage.cache_write_tokens for usage in usages]),
             _reported([usage.reasoning_tokens for usage in usages]),
         )
+        total.raw = write_usage(total)  # The frameworks' token counters read it.
+        return total
 
     def cost_usd(self) -> float | None:
         costs = [reply.cost_usd for reply in self.replies if reply.cost_usd is not None]

@@ -15,6 +15,7 @@ from llmrix_core.orchestration.policies import FuguPolicy
 from llmrix_core.orchestration.shadow import Shadow
 from llmrix_core.runtime.base import Runtime
 from llmrix_core.selection.route import Route
+from llmrix_core.selection.table import RouteTable
 from llmrix_core.types.replies import ChatReply
 
 
@@ -24,22 +25,23 @@ class Conductor:
     def __init__(
         self,
         engine: Engine,
-        routes: Mapping[str, Route],
+        routes: RouteTable,
         policies: Mapping[str, FuguPolicy],
         background: Runtime,
     ) -> None:
         self._engine = engine
         self._ensembles: dict[Route, Ensemble] = {}
         self._shadows: dict[Route, Shadow] = {}
-        for route in routes.values():
-            if route.strategy_name == "fugu":
-                with _under(route, "fugu"):
-                    self._ensembles[route] = Ensemble(route, routes, policies)
-            elif route.settings.fugu is not None:
-                raise ConfigurationError(f"routes.{route.name}.fugu: needs 'strategy: fugu'")
-            if (settings := route.settings.shadow) is not None:
-                with _under(route, "shadow"):
-                    self._shadows[route] = Shadow(route, settings, engine, background)
+        for route in list(routes.values()):
+            with routes.setting_up(route):
+                if route.strategy_name == "fugu":
+                    with _under("fugu"):
+                        self._ensembles[route] = Ensemble(route, routes, policies)
+                elif route.settings.fugu is not None:
+                    raise ConfigurationError("fugu: needs 'strategy: fugu'")
+                if (settings := route.settings.shadow) is not None:
+                    with _under("shadow"):
+                        self._shadows[route] = Shadow(route, settings, engine, background)
 
     def call(self, runtime: Runtime, chat: Chat, options: Options) -> Call[ChatReply]:
         if (ensemble := self._ensembles.get(options.route)) is None:
@@ -66,8 +68,8 @@ class Conductor:
 
 
 @contextmanager
-def _under(route: Route, block: str) -> Iterator[None]:
+def _under(block: str) -> Iterator[None]:
     try:
         yield
     except ConfigurationError as error:
-        raise ConfigurationError(f"routes.{route.name}.{block}.{error.message}") from None
+        raise ConfigurationError(f"{block}.{error.message}") from None

@@ -16,7 +16,7 @@ from llmrix_core.engine.call import Call
 from llmrix_core.engine.chat import Chat
 from llmrix_core.engine.embeddings import Embed
 from llmrix_core.engine.failover import no_candidate
-from llmrix_core.engine.operation import Engine, Operation, R
+from llmrix_core.engine.operation import Engine
 from llmrix_core.engine.options import Options
 from llmrix_core.engine.placement import place
 from llmrix_core.engine.readers import as_chunk
@@ -98,9 +98,8 @@ class FuguCall(Call[ChatReply]):
         chat, settings = self._chat, self._ensemble.settings
         if chat.params.get("n", 1) != 1:
             raise errors.InvalidRequestError("a Fugu route gives one answer; leave n out")
-        state = FuguState(
-            chat.messages, self._options.hints, self._candidates(), settings.max_turns
-        )
+        state = FuguState(chat.messages, self._options.hints, (), settings.max_turns)
+        state.candidates = self._candidates(state)
         if self._ensemble.embeddings is not None:
             state.embedding = await self._embed(self._ensemble.embeddings)
         while len(state.turns) < settings.max_turns:
@@ -128,9 +127,13 @@ class FuguCall(Call[ChatReply]):
         is_last = len(state.turns) + 1 == state.max_turns
         if state.answer is None and (role == "verifier" or is_last):
             role = "worker"
-        hints = self._hints(self._options.hints)
+        hints = replace(
+            state.hints,
+            attributes=self._attributes(len(state.turns) + 1),
+            max_cost_usd=self._budget.usd_left,
+        )
         chat = roles.chat_for(role, self._chat, state, hints, self._ensemble.settings.accept_token)
-        reply = await self._call(chat, pools[candidate], hints, self._options.headers)
+        reply = await self._call(chat, pools[candidate], hints)
         state.turns.append(FuguStep(self._engine.targets[reply.via or reply.target].name, role))
         self._turns.append({"turn": len(state.turns), "candidate": reply.target, "role": role})
         self._engine.bus.emit(
@@ -145,9 +148,13 @@ class FuguCall(Call[ChatReply]):
             self._best, state.answer = reply, reply.text
         state.suggestion = None
 
-    def _candidates(self) -> list[str]:
-        route = self._options.route
-        ranking, _ = place(self._engine, route, self._chat, self._options.hints)
+    def _candidates(self, state: FuguState) -> list[str]:
+        """Those that could take a worker's turn, which is never streamed."""
+        route, turn = (
+            self._options.route,
+            roles.chat_for("worker", self._chat, state, state.hints, ""),
+        )
+        ranking, _ = place(self._engine, route, turn, state.hints)
         if not ranking.seats:
             raise no_candidate(ranking.excluded)
         return list(dict.fromkeys(t.name for t in route.targets if t.id not in ranking.excluded))
@@ -156,32 +163,32 @@ class FuguCall(Call[ChatReply]):
         asked = [text_of(message) for message in self._chat.messages if message["role"] == "user"]
         text = "".join(asked[-1:])[: _EMBEDDED_TOKENS * CHARS_PER_TOKEN] or " "
         given = self._options.hints
-        # The caller's other hints are about chat models.
-        hints = self._hints(RoutingHints(tenant=given.tenant, attributes=given.attributes))
-        options = self._options._replace(route=route, params={})
+        # The caller's other hints, and the budgets but for time, are about chat models.
+        hints = RoutingHints(
+            tenant=given.tenant, denied_models=given.denied_models, attributes=self._attributes(0)
+        )
+        options = Options(route, hints, self._budget.execution, {}, {}, self._budget.deadline)
         embed = Embed([text], [tokens_in(len(text))], options)
-        return (await self._call(embed, route, hints, {})).vectors[0]
+        return (await Call(self._engine, self._runtime, embed, options).run()).vectors[0]
 
-    def _hints(self, given: RoutingHints) -> RoutingHints:
-        request_id = f"{self._request_id}.{len(self._budget.replies) + 1}"
-        attributes = {**given.attributes, "request_id": request_id}
-        return replace(given, attributes=attributes, max_cost_usd=self._budget.usd_left)
+    def _attributes(self, turn: int) -> dict[str, str]:
+        return {**self._options.hints.attributes, "request_id": f"{self._request_id}.{turn}"}
 
-    async def _call(
-        self, operation: Operation[R], route: Route, hints: RoutingHints, headers: Any
-    ) -> R:
+    async def _call(self, chat: Chat, route: Route, hints: RoutingHints) -> ChatReply:
         budget = self._budget
-        if not budget.has_tokens_for(operation.needs):
+        if not budget.has_tokens_for(chat.needs):
             raise _TokensSpentError("the prompt alone would spend all of fugu.token-budget")
         if monotonic() >= budget.deadline:
             raise errors.ModelTimeoutError(f"timed out after {budget.execution.timeout:g} s")
-        options = Options(route, hints, budget.execution, headers, {}, budget.deadline)
-        call = Call(self._engine, self._runtime, operation, options)
+        options = Options(
+            route, hints, budget.execution, self._options.headers, {}, budget.deadline
+        )
+        call = Call(self._engine, self._runtime, chat, options)
         try:
             reply = await call.run()
         finally:
             self.attempts += call.attempts
-        budget.charge(reply, operation.needs, self._engine.targets[reply.via or reply.target])
+        budget.charge(reply, chat.needs, self._engine.targets[reply.via or reply.target])
         return reply
 
 

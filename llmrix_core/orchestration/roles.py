@@ -5,6 +5,7 @@ Every prompt starts with the whole conversation, so a server's cache serves all 
 
 import re
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 from llmrix_core.engine.chat import Chat
@@ -17,6 +18,7 @@ _FOR_THE_WORKER = frozenset(
     {
         *("response_format", "structured_outputs", "guided_json", "guided_regex", "guided_choice"),
         *("tool_choice", "parallel_tool_calls", "stop", "logit_bias", "logprobs", "top_logprobs"),
+        *("guided_grammar", "json_schema", "grammar", "regex", "ebnf", "function_call"),
         *("prediction", "modalities", "audio"),
     }
 )
@@ -34,13 +36,16 @@ def chat_for(
         params = _for_a_review(params, has_tools=bool(tools))
         chain = f"{chain.name if isinstance(chain, Lane) else chain}\nfugu:{role}"
     prompt = read_prompt(messages, tools)
+    if (given := hints.input_tokens) is not None:
+        hints = replace(hints, input_tokens=given + prompt.tokens - asked.prompt.tokens)
     return Chat(asked.tracker, prompt, params, hints, asked.session, chain, streams=False)
 
 
 def accepts(verdict: str, accept_token: str) -> bool:
     """Models dress the word in Markdown. But "Acceptable answers must..." is no acceptance."""
     opening = rf"[\s*`#\"']*{re.escape(accept_token)}(ed)?(?!\w)"
-    return re.match(opening, verdict, re.IGNORECASE) is not None
+    # A server with no reasoning parser leaves the thoughts in the text.
+    return re.match(opening, verdict.rpartition("</think>")[2], re.IGNORECASE) is not None
 
 
 def _instruction(role: Role, state: FuguState, accept_token: str) -> str | None:

@@ -24,6 +24,7 @@ from llmrix_core.config.orchestration import ShadowSettings
 from llmrix_core.config.schema import RouteSettings
 from llmrix_core.engine.call import Call
 from llmrix_core.engine.chat import Chat
+from llmrix_core.engine.evaluating import is_evaluating
 from llmrix_core.engine.operation import Engine
 from llmrix_core.engine.options import Options
 from llmrix_core.errors import ConfigurationError, LLMRixError
@@ -44,7 +45,10 @@ logger = logging.getLogger("llmrix")
 _WAIT_AT_CLOSE = 5.0
 # They name the primary's model, its stream or its conversation's cache.
 _FOR_THE_PRIMARY = frozenset(
-    {"model", "stream_options", "session_id", "vllm_xargs", "cache_sharing"}
+    {
+        *("model", "stream_options", "session_id", "vllm_xargs", "cache_sharing"),
+        *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention"),
+    }
 )
 
 
@@ -62,7 +66,8 @@ class Shadow:
         after_fork(self._start_afresh)
 
     def follow(self, call: Call[ChatReply], chat: Chat, hints: RoutingHints) -> None:
-        if chat.prompt.tools or random.random() >= self._settings.sample_rate:
+        has_tools = chat.prompt.tools or chat.params.get("functions")
+        if has_tools or is_evaluating.get() or random.random() >= self._settings.sample_rate:
             return
         params = {k: v for k, v in chat.params.items() if k not in _FOR_THE_PRIMARY}
         # A copy, since the caller may change its messages as soon as it has its answer.

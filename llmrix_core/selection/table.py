@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 
 from llmrix_core.config.keys import unknown_value
 from llmrix_core.config.loading import skipped_if_bad
@@ -35,7 +36,7 @@ class RouteTable(Mapping[str, Route]):
         for name, settings in config.routes.items():
             with skipped_if_bad(f"routes.{name}", fail_fast=config.fail_fast or name == default):
                 self._routes[name] = self._build(name, settings, config.fail_fast)
-        self._default = self._routes[default]
+        self._default, self._fail_fast = self._routes[default], config.fail_fast
         self._defaults: dict[str, Route] = {}
 
     def __getitem__(self, name: str) -> Route:
@@ -47,9 +48,14 @@ class RouteTable(Mapping[str, Route]):
     def __len__(self) -> int:
         return len(self._routes)
 
-    def drop(self, name: str) -> None:
-        """At start-up, skip a route whose mistake only shows beside the others."""
-        del self._routes[name]
+    @contextmanager
+    def setting_up(self, route: Route) -> Iterator[None]:
+        """Without `fail-fast`, skip a route whose mistake only shows beside the others."""
+        fail_fast = self._fail_fast or route is self._default
+        with skipped_if_bad(f"routes.{route.name}", fail_fast=fail_fast):
+            yield
+            return
+        del self._routes[route.name]
 
     def resolve(self, name: str | None, operation: str = "chat") -> Route:
         """With no name: the default route, unless exactly one other route has the operation."""

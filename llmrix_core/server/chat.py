@@ -11,7 +11,8 @@ from llmrix_core.server.conversation import Conversation, Writer
 from llmrix_core.server.fields import Fields
 from llmrix_core.server.replies import Json
 from llmrix_core.server.visit import Visit
-from llmrix_core.types.replies import ChatChunk, ChatReply, ToolCallDelta, Usage
+from llmrix_core.types.replies import ChatChunk, ChatReply, ToolCallDelta
+from llmrix_core.wire.usage import write_usage
 
 _PASSED_ON = ("system_fingerprint", "service_tier")
 
@@ -108,24 +109,4 @@ def _tool_delta(call: ToolCallDelta) -> dict[str, Any]:
 
 def _summary(reply: ChatReply, about: dict[str, Any]) -> dict[str, Any]:
     passed_on = {name: reply.raw[name] for name in _PASSED_ON if name in reply.raw}
-    return {**passed_on, "usage": reply.usage and _usage(reply.usage), "llmrix": about}
-
-
-def _usage(usage: Usage) -> dict[str, Any]:
-    """A count that was not reported stays out, so that it does not read as zero."""
-    counts: dict[str, Any] = {
-        "prompt_tokens": usage.input_tokens,
-        "completion_tokens": usage.output_tokens,
-        "total_tokens": usage.total_tokens,
-    }
-    for name in ("prompt_tokens_details", "completion_tokens_details"):
-        if isinstance(details := usage.raw.get(name), dict):
-            counts[name] = dict(details)
-    for name, detail, count in (
-        ("prompt_tokens_details", "cached_tokens", usage.cached_tokens),
-        ("prompt_tokens_details", "cache_write_tokens", usage.cache_write_tokens),
-        ("completion_tokens_details", "reasoning_tokens", usage.reasoning_tokens),
-    ):
-        if count is not None:
-            counts.setdefault(name, {})[detail] = count
-    return counts
+    return {**passed_on, "usage": reply.usage and write_usage(reply.usage), "llmrix": about}

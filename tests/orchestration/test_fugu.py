@@ -13,7 +13,8 @@ from llmrix_core import (
 from llmrix_langchain import ChatLLMRix
 from llmrix_llamaindex import LLMRix
 from tests.configs import assistant, config, integration, system, tool, user
-from tests.orchestration.conftest import story
+from tests.learning.pools import with_embeddings
+from tests.orchestration.conftest import PRICES, story
 from tests.upstream import answer, failure, hang, tool_call, whole
 
 HISTORY = [system(), user("Hi"), assistant("Hello"), user("2 + 2?")]
@@ -46,7 +47,14 @@ def test_a_thinker_advises_after_a_rejection(fugu, pair):
 
 @pytest.mark.parametrize(
     ("verdict", "accepted"),
-    [(" accept", True), ("**ACCEPT**", True), ("Acceptable ones differ", False), ("", False)],
+    [
+        (" accept", True),
+        ("**ACCEPT**", True),
+        ("<think>\nIs it 4?\n</think>\n\nACCEPT", True),
+        ("<think>Accept?</think>REJECT", False),
+        ("Acceptable ones differ", False),
+        ("", False),
+    ],
 )
 def test_the_verdict_is_its_first_word(fugu, pair, verdict, accepted):
     pair[1].always(answer(verdict))
@@ -116,10 +124,11 @@ def test_a_tool_call_ends_the_run_and_only_the_worker_gets_the_format(fugu, pair
     router, options = fugu(), {"tools": [tool("weather")], "stop": ["x"], "temperature": 0}
 
     called = ask(router, **options)
-    ask(router, response_format={"type": "json_object"}, **options)
+    ask(router, response_format={"type": "json_object"}, json_schema={}, grammar="x", **options)
 
     assert (story(called)[:2], len(called.tool_calls)) == (("worker:a", "tool-calls"), 1)
-    assert {"response_format", "stop"} <= a.chats[1].keys() - b.chats[0].keys()
+    for_the_worker = a.chats[1].keys() - b.chats[0].keys()
+    assert for_the_worker == {"response_format", "stop", "json_schema", "grammar"}
     assert (b.chats[0]["tool_choice"], b.chats[0]["temperature"]) == ("none", 0)
 
 
@@ -132,6 +141,44 @@ def test_a_verifier_on_the_same_server_never_releases_the_conversation(fugu, pai
     (worker_salt,) = {chat["cache_salt"] for chat in pair[0].chats[::2]}
     assert [release["messages_released_index"] for release in pair[0].releases] == [3, 5]
     assert worker_salt not in {release["cache_salt"] for release in pair[0].releases}
+
+
+def test_a_stream_needs_no_model_that_streams(make_router, upstream):
+    router = make_router({"a": integration(upstream, model={"features": ["tools"]})}, "fugu")
+    with router.stream("Hi") as chunks:
+        assert next(chunks).text == "OK"
+
+
+def test_the_answer_adds_to_a_prompt_whose_size_was_given(fugu, pair):
+    pair[0].always(answer("4" * 400))
+    reply = fugu(token_budget=100).chat("Hi", hints=RoutingHints(input_tokens=1))
+    assert story(reply)[:2] == ("worker:a", "token-budget")
+
+
+def test_the_embedding_obeys_denials_and_needs_no_price(either, pair):
+    pool = {"a": integration(pair[0], model=PRICES)}
+    settings = {"embeddings-route": "embeddings", "max-turns": 1, "max-cost-usd": 1}
+    data = with_embeddings(config(pool, "fugu", route={"fugu": settings}), pair[1])
+    with Router.from_dict(data) as router:
+        with pytest.raises(NoCandidateError, match="vectors/m: denied"):
+            either(router).chat("Hi", hints=RoutingHints(denied_models="vectors/m"))
+        assert pair[1].requests == []
+        reply = either(router).chat("Hi")
+    assert (reply.cost_usd, reply.usage.total_tokens) == (pytest.approx(0.015), 15)
+
+
+@pytest.mark.parametrize(
+    "mistake",
+    [
+        {"strategy": "fugu", "fugu": {"worker": "a/n"}},
+        {"shadow": {"models": "a/n", "file": "shadow.jsonl"}},
+    ],
+)
+def test_without_fail_fast_a_bad_route_is_skipped(upstream, mistake):
+    data = config({"a": integration(upstream)}, fail_fast=False)
+    data["routes"]["bad"] = {"models": ["a/m"], **mistake}
+    with Router.from_dict(data) as router:
+        assert list(router.routes) == ["general"]
 
 
 def test_a_policy_of_ones_own(fugu, pair):
@@ -193,5 +240,7 @@ async def test_it_answers_through_both_frameworks(pair):
         for message in (chat.invoke("Hi"), sum(rest, first)):
             assert (message.text, message.usage_metadata["total_tokens"]) == ("4", 30)
             assert message.response_metadata["fugu.termination"] == "verifier-accept"
+            assert message.response_metadata["token_usage"]["total_tokens"] == 30
         for completion in (await llm.acomplete("Hi"), list(llm.stream_complete("Hi"))[-1]):
             assert (completion.text, len(completion.additional_kwargs["fugu.turns"])) == ("4", 2)
+            assert completion.raw["usage"]["prompt_tokens"] == 20

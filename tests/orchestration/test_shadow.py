@@ -94,10 +94,23 @@ def test_it_has_the_tenant_but_no_session_header_or_route_quota(shadowed, pair):
     assert [release.target for release in router.end_session("t1", tenant="acme")] == ["a/m"]
 
 
+def test_it_need_not_have_the_primarys_prompt_cache(make_router, pair, file):
+    pool = {
+        "a": integration(pair[0], provider="openai"),
+        "b": integration(pair[1], model={"features": ["streaming"]}),
+    }
+    shadow = {"models": "b/m", "file": file, "sample-rate": 1}
+    router = make_router(pool, route={"models": ["a/m"], "shadow": shadow})
+    router.chat("Hi", prompt_cache_key="k", prompt_cache_retention="24h")
+    router.close()
+    assert pair[1].chats == [{"model": "m", "messages": [user("Hi")]}]
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"tools": [tool("weather")]},
+        {"functions": [tool("weather")["function"]]},
         {"hints": RoutingHints(allowed_models="a/m")},
         {"hints": RoutingHints(denied_models="b/m")},
         {"hints": RoutingHints(max_cost_usd=0.02), "max_tokens": 5},
