@@ -79,6 +79,8 @@ def _check_shared_state(config: Config) -> None:
 
 def _limits(config: Config) -> Iterator[str]:
     for name, route in config.routes.items():
+        if route.strategy == "bandit":  # Feedback that reached another worker would be lost.
+            yield f"routes.{name}.strategy: bandit"
         for key, quota in (("quota", route.quota), ("tenant-quota", route.tenant_quota)):
             if quota.model_dump(exclude_none=True):
                 yield f"routes.{name}.{key}"

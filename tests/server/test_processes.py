@@ -116,6 +116,7 @@ def test_a_file_for_the_java_router_serves_on_loopback_alone(upstream):
     [
         ({"quota": ONE}, None, "routes.general.quota"),
         ({"tenant-quota": ONE}, None, "routes.general.tenant-quota"),
+        ({"strategy": "bandit"}, None, "routes.general.strategy: bandit"),
         (None, {"limits": {"max-concurrency": 1}}, "integrations.a.models[0].limits"),
     ],
 )
