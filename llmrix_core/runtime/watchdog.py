@@ -85,13 +85,17 @@ class _Watchdog:
     def watches(self, alarm: Alarm) -> bool:
         return alarm in self._watched
 
+    def _ring_those_due(self) -> None:
+        """Apart from `_run`, where the loop's variable would keep the last connection open."""
+        for alarm in self._watched.copy():
+            if alarm.is_due():
+                alarm.ring()
+
     def _run(self) -> None:
         while True:
             for _ in range(_TICKS_BEFORE_RESTING):
                 time.sleep(_TICK)
-                for alarm in self._watched.copy():
-                    if alarm.is_due():
-                        alarm.ring()
+                self._ring_those_due()
             with self._lock:
                 # Cleared before the look, so that a read that starts now starts a new thread.
                 self._running = False
