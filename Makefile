@@ -5,7 +5,7 @@ LITELLM ?= .venv-litellm
 BIN := $(VENV)/bin
 TORCH := torch==2.13.0
 
-.PHONY: demo test test-engines soak bench bench-cache check format
+.PHONY: demo test test-engines test-installs soak bench bench-cache check format
 
 demo: $(VENV)/.demo
 	$(BIN)/llmrix demo
@@ -24,6 +24,9 @@ test-engines: $(VENV)/.dev
 bench: $(BENCH)/.peers $(LITELLM)/.proxy
 	$(BENCH)/bin/python -m benchmarks.speed
 	$(BENCH)/bin/python -m benchmarks.gateway --litellm $(LITELLM)
+
+test-installs:
+	$(PYTHON) scripts/check_installs.py
 
 soak: $(VENV)/.dev
 	$(BIN)/python -m benchmarks.soak
