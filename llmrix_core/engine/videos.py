@@ -28,9 +28,9 @@ _KIND = "video-generation"
 # What urllib3, aiohttp and httpx raise before they have sent a byte of the request.
 _FAILED_CONNECTS = frozenset(
     {
-        *("ConnectTimeoutError", "ProxyError"),
+        "ConnectTimeoutError",
         *("ClientConnectorError", "ConnectionTimeoutError", "ClientHttpProxyError"),
-        *("ConnectError", "ConnectTimeout", "PoolTimeout"),
+        *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"),
     }
 )
 
@@ -143,6 +143,9 @@ def _was_never_sent(error: errors.LLMRixError) -> bool:
     if not isinstance(error, errors.ModelConnectionError):
         return not isinstance(error, errors.ModelTimeoutError)
     raised = error.__context__
+    # urllib3 also raises its ProxyError when a connection through a proxy breaks after the request.
+    if isinstance(getattr(raised, "original_error", None), ConnectionError):
+        return False
     names = {kind.__name__ for kind in type(raised).__mro__}
     # urllib3 has one class for a refused certificate and for TLS that broke midway.
     reasons = {type(reason).__name__ for reason in getattr(raised, "args", ())}

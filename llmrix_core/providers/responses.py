@@ -9,7 +9,10 @@ from llmrix_core.providers.provider import Provider
 from llmrix_core.wire.responses_request import CHAT_ONLY, rewrite
 
 # Chat parameters that a server's own Responses API takes, though OpenAI's does not.
-_ALSO_TAKEN = {"vllm": {"stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias"}}
+_ALSO_TAKEN = {
+    "vllm": {"stop", "seed", "frequency_penalty", "presence_penalty", "logit_bias"},
+    "sglang": {"stop", "frequency_penalty", "presence_penalty"},
+}
 
 
 def over_responses(provider: Provider) -> Provider:

@@ -298,9 +298,15 @@ def test_what_it_cannot_take_goes_elsewhere(make_router, upstreams, content, opt
     assert router.chat([user(content)], **options).target == "b/m"
 
 
-def test_vllm_takes_more_than_openai_does(make_router, upstream):
-    router = make_router({"a": over_responses(upstream.always(responds(said("OK"))), "vllm")})
-    given = {"stop": ["."], "seed": 1, "logit_bias": {"7": 2}}
+@pytest.mark.parametrize(
+    ("provider", "given"),
+    [
+        ("vllm", {"stop": ["."], "seed": 1, "logit_bias": {"7": 2}}),
+        ("sglang", {"stop": ["."], "frequency_penalty": 1, "presence_penalty": 1}),
+    ],
+)
+def test_an_engine_takes_more_than_openai_does(make_router, upstream, provider, given):
+    router = make_router({"a": over_responses(upstream.always(responds(said("OK"))), provider)})
     router.chat("Hi", **given)
     assert given.items() <= upstream.requests[0].body.items()
 

@@ -6,6 +6,7 @@ import json
 import ssl
 import subprocess
 import sys
+from contextlib import nullcontext
 from urllib.parse import unquote
 
 import httpx
@@ -157,6 +158,24 @@ def test_a_failed_connect_fails_over(make_router, upstreams, fault, own_client):
     )
     made = router.create_video("A fox")
     assert made.target == router.get_video(made.id).target == "b/m"
+
+
+@pytest.mark.parametrize(
+    ("scheme", "fault", "was_sent"),
+    [("http", cut, True), ("http", reset, True), ("http", None, False), ("https", None, False)],
+)
+def test_through_a_proxy(make_router, upstreams, monkeypatch, scheme, fault, was_sent):
+    """The scripted proxy has no CONNECT, so it refuses a tunnel."""
+    proxy, b = upstreams(2)
+    monkeypatch.setenv(f"{scheme}_proxy", proxy.always(fault).root)
+    monkeypatch.setenv("no_proxy", "")
+    if (scheme, fault) == ("http", None):
+        proxy.stop()
+    behind = media(proxy) | {"base-url": f"{scheme}://llm.invalid/v1"}
+    router = make_router({"a": behind, "b": media(b.always(job()))})
+    with pytest.raises(JobOutcomeUnknownError) if was_sent else nullcontext():
+        router.create_video("A fox")
+    assert (len(proxy.requests), len(b.requests)) == ((1, 0) if was_sent else (0, 1))
 
 
 def test_follow_ups_are_retried_but_never_go_elsewhere(make_router, upstreams):
