@@ -7,7 +7,7 @@ from typing import Any, Self, TypedDict, Unpack
 
 from llmrix_core.config.loading import load_config, validate
 from llmrix_core.config.schema import Config, Execution
-from llmrix_core.config.shorthand import one_model_config
+from llmrix_core.config.shorthand import naming_arguments, one_model_config
 from llmrix_core.engine import embeddings, rerank
 from llmrix_core.engine.call import Call
 from llmrix_core.engine.chat import Chat
@@ -171,7 +171,8 @@ class Router(MediaCalls, LearningCalls):
             headers,
             settings or {},
         )
-        return cls(validate(Config, data | {"execution": execution}), **extensions)
+        with naming_arguments():
+            return cls(validate(Config, data | {"execution": execution}), **extensions)
 
     @classmethod
     def connect(cls, url: str | Sequence[str], **settings: Unpack[Connection]) -> Self:

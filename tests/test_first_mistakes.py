@@ -59,6 +59,19 @@ def test_a_wrong_argument(upstream, kind, arguments, words):
         kind(model="m", base_url=upstream.url, **arguments)
 
 
+@pytest.mark.parametrize(
+    ("arguments", "start"),
+    [
+        ({"provider": "vlm"}, "provider: unknown provider. Did you mean 'vllm'?"),
+        ({"base_url": "gpu-a:8000"}, "base_url[0]: expected a URL"),
+        ({"api_key": "sk-€"}, "api_key: "),
+    ],
+)
+def test_a_mistake_names_the_argument_and_not_a_files_key(upstream, arguments, start):
+    with pytest.raises(ConfigurationError, match=f"^{re.escape(start)}"):
+        ChatLLMRix(**{"model": "m", "base_url": upstream.url} | arguments)
+
+
 @pytest.mark.parametrize("kind", [ChatLLMRix, LLMRix])
 def test_a_path_in_place_of_a_router(kind):
     with says(ConfigurationError, "Router.from_file(path)"):

@@ -1,9 +1,25 @@
 """The configuration that `model=` and `base_url=` stand for."""
 
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
+from llmrix_core.errors import ConfigurationError
 from llmrix_core.types.capabilities import MODALITIES, TRAITS
+
+_KEY_OF_AN_ARGUMENT = r"(?m)^integrations\.[^:]*?\.(provider|base-url|api-key|headers)\b"
+
+
+@contextmanager
+def naming_arguments() -> Iterator[None]:
+    """Make a mistake name the argument that was given, not a key in a file that nobody wrote."""
+    try:
+        yield
+    except ConfigurationError as error:
+        error.message = re.sub(_KEY_OF_AN_ARGUMENT, lambda m: m[1].replace("-", "_"), error.message)
+        error.args = (error.message,)
+        raise
 
 
 def one_model_config(
