@@ -18,6 +18,8 @@ from llmrix_core.errors import (
     FailedAttempt,
     IncompleteStreamError,
     InvalidRequestError,
+    JobNotFoundError,
+    JobOutcomeUnknownError,
     LLMRixError,
     MissingExtraError,
     ModelConnectionError,
@@ -56,8 +58,6 @@ from llmrix_core.types.learning import Arm, Insight
 from llmrix_core.types.media import (
     GeneratedImage,
     ImagesReply,
-    JobNotFoundError,
-    JobOutcomeUnknownError,
     MediaReply,
     TranscriptReply,
     VideoReply,

@@ -84,6 +84,10 @@ class UnsupportedRequestError(InvalidRequestError):
     """The target lacks a feature that the request uses. Another target may have it."""
 
 
+class JobNotFoundError(InvalidRequestError):
+    """No job has this id: it is mistyped, expired, deleted, or another caller's."""
+
+
 class NoCandidateError(LLMRixError):
     """No target of the route fits the request. `excluded` says why, for each."""
 
@@ -138,6 +142,12 @@ class IncompleteStreamError(ModelUnavailableError):
 
 class ResponseTooLargeError(ModelUnavailableError):
     """The target sent more than the stated limit."""
+
+    retryable = False
+
+
+class JobOutcomeUnknownError(ModelUnavailableError):
+    """The request for a job failed, but may have started it. To send it again may pay twice."""
 
     retryable = False
 

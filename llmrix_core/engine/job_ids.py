@@ -12,11 +12,10 @@ from base64 import urlsafe_b64decode, urlsafe_b64encode
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from llmrix_core.errors import ConfigurationError
+from llmrix_core.errors import ConfigurationError, JobNotFoundError
 from llmrix_core.providers.target import Target
 from llmrix_core.selection.route import Route
 from llmrix_core.types.hints import RoutingHints
-from llmrix_core.types.media import JobNotFoundError
 
 _PREFIX = "video_"
 _SIGNATURE_BYTES = 16

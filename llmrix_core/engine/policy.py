@@ -5,7 +5,6 @@ from enum import Enum, auto
 from llmrix_core import errors
 from llmrix_core.config.schema import Execution
 from llmrix_core.state.contract import Penalty
-from llmrix_core.types.media import JobOutcomeUnknownError
 
 # A revoked key or an empty account stays that way for a while.
 _LONG_COOLDOWN_FACTOR = 10
@@ -26,7 +25,7 @@ def next_step(error: errors.LLMRixError) -> Next:
         return Next.LARGER_TARGET
     if isinstance(error, errors.UnsupportedRequestError):
         return Next.OTHER_TARGET
-    if isinstance(error, errors.InvalidRequestError | JobOutcomeUnknownError):
+    if isinstance(error, errors.InvalidRequestError | errors.JobOutcomeUnknownError):
         return Next.GIVE_UP
     if not error.retryable:
         return Next.OTHER_TARGET

@@ -19,7 +19,7 @@ from llmrix_core.runtime.base import Response, Runtime
 from llmrix_core.selection.route import Route
 from llmrix_core.selection.strategies import BUILT_IN
 from llmrix_core.state.contract import Chain
-from llmrix_core.types.media import JobNotFoundError, JobOutcomeUnknownError, MediaReply, VideoReply
+from llmrix_core.types.media import MediaReply, VideoReply
 from llmrix_core.wire import media as wire
 from llmrix_core.wire.forms import Form, flatten
 from llmrix_core.wire.json import encode
@@ -66,7 +66,9 @@ class _FollowUp(MediaRequest[R]):
     def judge(self, error: errors.LLMRixError, response: Response | None) -> errors.LLMRixError:
         if error.status in (404, 410):
             # An expired job, or content that is not ready, says nothing of the target's health.
-            return JobNotFoundError("the job is gone, or has no such content yet", status=404)
+            return errors.JobNotFoundError(
+                "the job is gone, or has no such content yet", status=404
+            )
         if error.status == 409:
             return errors.InvalidRequestError(error.message, status=409)
         return _never_repeated(error, response) if self._starts_job else error
@@ -133,7 +135,7 @@ def _job_decoder(options: Options, target: Target) -> Decoder[VideoReply]:
 def _never_repeated(error: errors.LLMRixError, response: Response | None) -> errors.LLMRixError:
     if _was_never_sent(error) if response is None else _is_refusal(error, response):
         return error
-    return JobOutcomeUnknownError(
+    return errors.JobOutcomeUnknownError(
         f"{error.message.rstrip('.')}. The job may have started, so it was not sent again.",
         status=error.status,
     )

@@ -5,7 +5,6 @@ from contextlib import suppress
 from typing import Any
 
 from llmrix_core import errors
-from llmrix_core.types import media
 from llmrix_core.types.releases import Release
 from llmrix_core.types.replies import ChatChunk, ChatReply
 from llmrix_core.wire import failures
@@ -14,8 +13,7 @@ from llmrix_core.wire.json import WRONG_SHAPE, decode
 
 _CLASSES: dict[str, type[errors.LLMRixError]] = {
     name: kind
-    for module in (errors, media)
-    for name, kind in vars(module).items()
+    for name, kind in vars(errors).items()
     if isinstance(kind, type) and issubclass(kind, errors.LLMRixError)
 }
 _RELEASE_FIELDS = ("target", "message_index", "tool_index", "reason", "outcome", "blocks")

@@ -16,7 +16,6 @@ from urllib.parse import urlsplit
 from llmrix_core import errors
 from llmrix_core.router import Router
 from llmrix_core.server.replies import Json, header_text
-from llmrix_core.types.media import JobNotFoundError, JobOutcomeUnknownError
 
 logger = logging.getLogger("llmrix")
 
@@ -63,8 +62,8 @@ class _Form(NamedTuple):
 _MISCONFIGURED = _Form(502, "upstream_error", "the gateway cannot use this route's upstream")
 # The first class that fits decides.
 _FORMS: dict[type[Exception], _Form] = {
-    JobNotFoundError: _Form(404, "video_not_found", "no video job has this id"),
-    JobOutcomeUnknownError: _Form(502, "job_outcome_unknown", "the job may have started"),
+    errors.JobNotFoundError: _Form(404, "video_not_found", "no video job has this id"),
+    errors.JobOutcomeUnknownError: _Form(502, "job_outcome_unknown", "the job may have started"),
     errors.ContextWindowError: _Form(400, "context_length_exceeded", "the prompt is too long"),
     errors.ContentPolicyError: _Form(400, "content_policy_violation", "a filter refused it"),
     errors.InvalidRequestError: _Form(400, None, "the upstream refused the request as invalid"),

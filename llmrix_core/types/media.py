@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 from os import PathLike
 from typing import IO, Any, NamedTuple, TypeAlias
 
-from llmrix_core.errors import InvalidRequestError, ModelUnavailableError
 from llmrix_core.types.replies import Reply
 
 FileContent: TypeAlias = bytes | PathLike[str] | IO[bytes]
@@ -73,13 +72,3 @@ class VideoReply(Reply):
     progress: float | None = None
     error: str | None = field(default=None, repr=False)
     raw: Mapping[str, Any] = field(default_factory=dict, repr=False)
-
-
-class JobNotFoundError(InvalidRequestError):
-    """No job has this id: it is mistyped, expired, deleted, or another caller's."""
-
-
-class JobOutcomeUnknownError(ModelUnavailableError):
-    """The request for a job failed, but may have started it. To send it again may pay twice."""
-
-    retryable = False
