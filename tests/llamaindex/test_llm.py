@@ -174,7 +174,7 @@ def test_an_affinity_model_fits_in_a_routers_place(upstream):
         ({"api_key": "sk-secret"}, "either router="),
         ({"router": "llmrix.yaml"}, "expected a Router"),
         ({"route": "genral"}, "Did you mean 'general'"),
-        ({"api_url": "http://127.0.0.1"}, "no argument 'api_url'"),
+        ({"api_url": "http://127.0.0.1"}, "unknown argument 'api_url'"),
         ({"is_chat_model": False}, "every call goes to /chat/completions"),
         ({"openai_client": object()}, "the router makes its own requests"),
         ({"timeout": 0}, "timeout must be a positive number"),
