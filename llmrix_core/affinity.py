@@ -2,7 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from time import monotonic
 from typing import Any, Self, TypeAlias, TypeVar
 
 from llmrix_core.config.loading import validate
@@ -10,11 +9,11 @@ from llmrix_core.config.schema import Execution
 from llmrix_core.engine.stream import AsyncChatStream, ChatStream
 from llmrix_core.errors import ConfigurationError, InvalidRequestError, OutputParseError
 from llmrix_core.kvcache.diff import Cut
-from llmrix_core.kvcache.releasers import SentWindow
+from llmrix_core.kvcache.releasers import ManualRelease, SentWindow
 from llmrix_core.providers.catalog import provider_key
 from llmrix_core.providers.dialects import sharing_fields, window_release
 from llmrix_core.router import Router
-from llmrix_core.runtime.base import Runtime, drive
+from llmrix_core.runtime.base import drive
 from llmrix_core.types.messages import Messages, Tools
 from llmrix_core.types.replies import ChatChunk, ChatReply
 from llmrix_core.wire.json import encode
@@ -25,6 +24,7 @@ S = TypeVar("S", ChatStream, AsyncChatStream)
 OutputParser: TypeAlias = Any
 
 _PROVIDER = "inference-affinity"
+_AGREED = ("released", "nothing-held", "requested")
 
 
 class InferenceAffinityModel:
@@ -141,19 +141,15 @@ class InferenceAffinityModel:
         The options are the old `tools`, `tools_released_index` and `model`. A server's failure
         gives `False` and a log line, and never raises.
         """
-        runtime = self.router._blocking
-        return drive(
-            self._release(runtime, session_id, messages, messages_released_index, **options)
-        )
+        release = self._release_of(session_id, messages, messages_released_index, **options)
+        return self.router.cache.send_release(release) in _AGREED
 
     async def arelease(
         self, session_id: str, messages: Messages, messages_released_index: int, **options: Any
     ) -> bool:
         """The async twin of `release`."""
-        runtime = self.router._async
-        return await self._release(
-            runtime, session_id, messages, messages_released_index, **options
-        )
+        release = self._release_of(session_id, messages, messages_released_index, **options)
+        return await self.router.cache.asend_release(release) in _AGREED
 
     def close(self) -> None:
         """Close the connections."""
@@ -168,9 +164,8 @@ class InferenceAffinityModel:
     def __repr__(self) -> str:
         return f"InferenceAffinityModel(model={self.model!r})"
 
-    async def _release(
+    def _release_of(
         self,
-        runtime: Runtime,
         session_id: str,
         messages: Messages,
         index: int,
@@ -178,7 +173,7 @@ class InferenceAffinityModel:
         tools: Tools | None = None,
         tools_released_index: int | None = None,
         model: str | None = None,
-    ) -> bool:
+    ) -> ManualRelease:
         if not session_id:
             raise InvalidRequestError("session_id must not be empty")
         if min(index, tools_released_index or 0) < 0:
@@ -186,10 +181,8 @@ class InferenceAffinityModel:
         (target,) = self.router.targets.values()
         sent = target.provider.wire_messages(read_prompt(messages, tools))
         window = SentWindow(model or self.model, encode(sent), encode(tools) if tools else None)
-        deadline = monotonic() + self.router.config.execution.release_timeout
-        call, cut = window_release(str(session_id)), Cut(index, tools_released_index)
-        result = await self.router._releaser.send(runtime, target, call, window, cut, deadline)
-        return result.outcome in ("released", "nothing-held", "requested")
+        cut = Cut(index, tools_released_index)
+        return ManualRelease(target, window_release(str(session_id)), window, cut)
 
 
 def as_router(source: Router | InferenceAffinityModel) -> Router:
@@ -244,7 +237,7 @@ def _parsed(reply: ChatReply, parser: OutputParser) -> ChatReply:
 
 
 def _parsing(stream: S, parser: OutputParser) -> S:
-    return stream if parser is None else stream._tap(_chunk_parser(parser))
+    return stream if parser is None else stream.tap(_chunk_parser(parser))
 
 
 def _chunk_parser(parser: OutputParser) -> Callable[[ChatChunk], None]:

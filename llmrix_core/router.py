@@ -1,28 +1,22 @@
-"""The router: its wiring, and the calls that users make."""
+"""The router: how it is built, watched and closed. Its calls are in `llmrix_core.calls`."""
 
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self, TypedDict, Unpack
 
+from llmrix_core.calls.media import MediaCalls
+from llmrix_core.calls.text import TextCalls
 from llmrix_core.config.loading import load_config, validate
 from llmrix_core.config.schema import Config, Execution
 from llmrix_core.config.shorthand import naming_arguments, one_model_config
-from llmrix_core.engine import embeddings, rerank
-from llmrix_core.engine.call import Call
-from llmrix_core.engine.chat import Chat
 from llmrix_core.engine.operation import Engine
-from llmrix_core.engine.options import Options, read_options
-from llmrix_core.engine.placement import Explanation, explain
-from llmrix_core.engine.stream import AsyncChatStream, ChatStream
 from llmrix_core.errors import ConfigurationError
 from llmrix_core.events import EventBus, Listener
 from llmrix_core.kvcache.foreign import RouterCacheManager
 from llmrix_core.kvcache.releasers import TargetReleaser
-from llmrix_core.kvcache.session import session_of
 from llmrix_core.kvcache.tracker import Tracker
 from llmrix_core.learning.calls import Classifier, LearningCalls
-from llmrix_core.media import MediaCalls
 from llmrix_core.observability.health import Health, check_health
 from llmrix_core.observability.metrics import Metrics
 from llmrix_core.observability.observer import observe
@@ -41,11 +35,7 @@ from llmrix_core.selection.strategies.base import Strategy
 from llmrix_core.selection.table import RouteTable
 from llmrix_core.state import open_store
 from llmrix_core.state.memory import MemoryStore
-from llmrix_core.types.hints import Lane
-from llmrix_core.types.messages import Messages, Tools
 from llmrix_core.types.releases import Release
-from llmrix_core.types.replies import ChatReply, EmbeddingsReply, RerankReply
-from llmrix_core.wire.prompt import read_prompt
 
 
 class Extensions(TypedDict, total=False):
@@ -71,7 +61,7 @@ class Connection(Extensions, total=False):
     execution: Execution | None
 
 
-class Router(MediaCalls, LearningCalls):
+class Router(TextCalls, MediaCalls, LearningCalls):
     """Sends each call to a healthy, capable and affordable target.
 
         with Router.from_file("llmrix.yaml") as router:
@@ -105,8 +95,8 @@ class Router(MediaCalls, LearningCalls):
         self._async = AsyncRuntime(extensions.get("http_async_client"))
 
         bus, store = EventBus(), open_store(config.state, self.targets)
-        self._releaser = TargetReleaser(self.targets)
-        tracker = Tracker(store, self._releaser, bus, config.state)
+        releaser = TargetReleaser(self.targets)
+        tracker = Tracker(store, releaser, bus, config.state)
         self._engine = Engine(
             self.targets, store, tracker, bus, config.execution, prompts, self._blocking
         )
@@ -116,9 +106,11 @@ class Router(MediaCalls, LearningCalls):
         tracer_provider = extensions.get("tracer_provider")
         self._tallies = observe(bus, self.targets, config.observability, tracer_provider)
         self.metrics = Metrics(self._tallies, self.routes, store, config.observability)
-        untagged = Tracker(MemoryStore(config.state, ()), self._releaser, bus, config.state)
+        untagged = Tracker(MemoryStore(config.state, ()), releaser, bus, config.state)
         runtimes, timeout = (self._blocking, self._async), config.execution.release_timeout
-        self.cache = RouterCacheManager(tracker, untagged, bus, runtimes, timeout, self.targets)
+        self.cache = RouterCacheManager(
+            tracker, untagged, releaser, bus, runtimes, timeout, self.targets
+        )
         if any(target.relay for target in self.targets.values()):
             from llmrix_core.remote.gateways import Gateways
 
@@ -195,80 +187,6 @@ class Router(MediaCalls, LearningCalls):
         gateway = Discovery(url, settings)
         return cls(await gateway.aconfig(), **gateway.extensions)
 
-    def chat(self, messages: str | Messages, **options: Any) -> ChatReply:
-        """Get a whole answer to a string or to messages in OpenAI's format.
-
-        Besides the keywords of every call, a chat takes `tools`, and:
-
-        - `session_id`: keeps the conversation on one replica, and releases its stale cache.
-        - `chain`: names one line of prompts within the session, where it need not be guessed.
-        """
-        return drive(self._chat(self._blocking, messages, False, **options)[0].run())
-
-    async def achat(self, messages: str | Messages, **options: Any) -> ChatReply:
-        """The async twin of `chat`."""
-        return await self._chat(self._async, messages, False, **options)[0].run()
-
-    def stream(self, messages: str | Messages, **options: Any) -> ChatStream:
-        """Like `chat`, chunk by chunk. Use it in a `with` block."""
-        return ChatStream(*self._chat(self._blocking, messages, True, **options))
-
-    def astream(self, messages: str | Messages, **options: Any) -> AsyncChatStream:
-        """The async twin of `stream`. Use it in an `async with` block."""
-        return AsyncChatStream(*self._chat(self._async, messages, True, **options))
-
-    def embed(
-        self, texts: str | Iterable[str], *, batch_size: int | None = None, **options: Any
-    ) -> EmbeddingsReply:
-        """Embed any number of texts, in as many requests as the targets' limits call for."""
-        read = self._options("embeddings", options)
-        return drive(embeddings.embed(self._engine, self._blocking, read, texts, batch_size))
-
-    async def aembed(
-        self, texts: str | Iterable[str], *, batch_size: int | None = None, **options: Any
-    ) -> EmbeddingsReply:
-        """The async twin of `embed`."""
-        read = self._options("embeddings", options)
-        return await embeddings.embed(self._engine, self._async, read, texts, batch_size)
-
-    def rerank(
-        self,
-        query: str,
-        documents: Iterable[str],
-        *,
-        top_n: int | None = None,
-        batch_size: int | None = None,
-        **options: Any,
-    ) -> RerankReply:
-        """Order documents by their relevance to a query, and keep the best `top_n`."""
-        request = self._options("rerank", options), query, documents, top_n, batch_size
-        return drive(rerank.rerank(self._engine, self._blocking, *request))
-
-    async def arerank(
-        self,
-        query: str,
-        documents: Iterable[str],
-        *,
-        top_n: int | None = None,
-        batch_size: int | None = None,
-        **options: Any,
-    ) -> RerankReply:
-        """The async twin of `rerank`."""
-        request = self._options("rerank", options), query, documents, top_n, batch_size
-        return await rerank.rerank(self._engine, self._async, *request)
-
-    def explain(
-        self, messages: str | Messages, *, stream: bool = False, **options: Any
-    ) -> Explanation:
-        """Say where `chat` would send this, and why not elsewhere. It changes no state."""
-        return drive(self._explain(self._blocking, messages, stream, options))
-
-    async def aexplain(
-        self, messages: str | Messages, *, stream: bool = False, **options: Any
-    ) -> Explanation:
-        """The async twin of `explain`."""
-        return await self._explain(self._async, messages, stream, options)
-
     def end_session(self, session_id: str, *, tenant: str | None = None) -> list[Release]:
         """Release a conversation's cache, and forget its pins."""
         return self.cache.end_session(session_id, tenant=tenant)
@@ -339,40 +257,6 @@ class Router(MediaCalls, LearningCalls):
     def __setstate__(self, state: tuple[Config, Extensions]) -> None:
         Router.__init__(self, state[0], **state[1])
 
-    def _options(self, operation: str, options: Mapping[str, Any]) -> Options:
-        return read_options(self.routes, self.config.execution, operation, **options)
-
-    def _chat_operation(
-        self,
-        messages: str | Messages,
-        streams: bool,
-        /,
-        tools: Tools | None = None,
-        session_id: str | None = None,
-        chain: str | Lane | None = None,
-        **options: Any,
-    ) -> tuple[Chat, Options]:
-        read = self._options("chat", options)
-        prompt = read_prompt(messages, read.params.pop("tools", tools))
-        session = session_of(session_id, read.hints.tenant)
-        tracker = self._engine.tracker
-        return Chat(tracker, prompt, read.params, read.hints, session, chain, streams=streams), read
-
-    def _chat(
-        self, runtime: Runtime, messages: str | Messages, streams: bool, /, **options: Any
-    ) -> tuple[Call[ChatReply], Chat]:
-        chat, read = self._chat_operation(messages, streams, **options)
-        return self._conductor.call(runtime, chat, read), chat
-
     async def _health(self, runtime: Runtime) -> Health:
         own = await check_health(runtime, self._engine.store, self.routes)
         return await self._gateways.health(runtime, own) if self._gateways else own
-
-    async def _explain(
-        self, runtime: Runtime, messages: str | Messages, streams: bool, options: Mapping[str, Any]
-    ) -> Explanation:
-        chat, read = self._chat_operation(messages, streams, **options)
-        if self._gateways and (theirs := await self._gateways.explain(runtime, chat, read)):
-            return theirs
-        route = self._conductor.first_pool(read.route)
-        return await explain(self._engine, runtime, route, chat, read.hints)

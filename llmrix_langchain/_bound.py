@@ -16,8 +16,14 @@ from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 from pydantic import Field, InstanceOf
 
 from llmrix_core import Binding, ConfigurationError, InvalidRequestError, Router, Turn
-from llmrix_langchain._base import NOT_TRACED, ORIGIN, OriginAwareChatModel, origin_in, without
 from llmrix_langchain._messages import to_wire
+from llmrix_langchain._origin_aware import (
+    NOT_TRACED,
+    ORIGIN,
+    OriginAwareChatModel,
+    origin_in,
+    without,
+)
 from llmrix_langchain._routed import Routed
 
 Model = TypeVar("Model", bound=BaseChatModel)

@@ -9,17 +9,17 @@ from langchain_core.messages import BaseMessage
 from pydantic import NonNegativeFloat, PositiveInt
 
 from llmrix_core import ConfigurationError, UnsupportedRequestError
-from llmrix_langchain._base import (
+from llmrix_langchain._content import PROVIDER
+from llmrix_langchain._formats import response_format
+from llmrix_langchain._messages import to_wire
+from llmrix_langchain._origin import Origin, origin_of
+from llmrix_langchain._origin_aware import (
     NOT_IN_CACHE_KEY,
     NOT_TRACED,
     ORIGIN,
     OriginAwareChatModel,
     without,
 )
-from llmrix_langchain._content import PROVIDER
-from llmrix_langchain._formats import response_format
-from llmrix_langchain._messages import to_wire
-from llmrix_langchain._origin import Origin, origin_of
 from llmrix_langchain._routed import Routed
 
 _LIMITS = frozenset({"max_tokens", "max_completion_tokens"})

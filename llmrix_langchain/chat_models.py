@@ -11,9 +11,9 @@ from langchain_core.runnables import Runnable, RunnableLambda
 from pydantic import BaseModel, SecretStr
 
 from llmrix_core import ChatReply, ConfigurationError, InferenceAffinityModel, Release, Router
-from llmrix_langchain._base import ORIGIN, RunManager, origin_in
 from llmrix_langchain._errors import StandardErrors
 from llmrix_langchain._formats import Schema, response_format
+from llmrix_langchain._origin_aware import ORIGIN, RunManager, origin_in
 from llmrix_langchain._profile import profile_of
 from llmrix_langchain._replies import combined, to_chunks, to_result
 from llmrix_langchain._settings import ChatSettings

@@ -13,7 +13,7 @@ from pydantic import PrivateAttr
 
 from llmrix_llamaindex._messages import ROLES, SYSTEM_ROLES
 from llmrix_llamaindex._scope import Conversation, current_scope, scoped_conversation
-from llmrix_llamaindex._windows import Trimmer
+from llmrix_llamaindex._trimmer import Trimmer
 
 # A context engine's system prompt changes on each turn, and it has only the one line of prompts.
 _ENGINE_CHAIN = "memory:engine"

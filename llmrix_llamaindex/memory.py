@@ -26,7 +26,7 @@ from llmrix_llamaindex._scope import (
     follow_turns,
     working_for,
 )
-from llmrix_llamaindex._windows import Trimmer
+from llmrix_llamaindex._trimmer import Trimmer
 
 # What a chat template adds around each message.
 _TOKENS_PER_MESSAGE = 4

@@ -37,7 +37,8 @@ class _Stream:
         """How many chunks can be taken without waiting."""
         return len(self._chunks)
 
-    def _tap(self, on_chunk: Callable[[ChatChunk], None]) -> Self:
+    def tap(self, on_chunk: Callable[[ChatChunk], None]) -> Self:
+        """Show each chunk to `on_chunk` before it is handed out. It replaces any earlier tap."""
         self._on_chunk = on_chunk
         return self
 

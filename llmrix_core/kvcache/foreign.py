@@ -8,6 +8,7 @@ from typing import Any
 from llmrix_core.errors import ConfigurationError
 from llmrix_core.events import EventBus
 from llmrix_core.kvcache.manager import KVCacheManager, required_session
+from llmrix_core.kvcache.releasers import ManualRelease, TargetReleaser
 from llmrix_core.kvcache.session import Session, owner_at
 from llmrix_core.kvcache.tracker import Tracker, Turn, name_hash
 from llmrix_core.kvcache.window import Window
@@ -15,7 +16,7 @@ from llmrix_core.providers.target import Target
 from llmrix_core.runtime.base import Runtime, drive
 from llmrix_core.types.hints import Lane
 from llmrix_core.types.messages import Messages, Tools
-from llmrix_core.types.releases import Release
+from llmrix_core.types.releases import Outcome, Release
 from llmrix_core.wire.prompt import read_prompt
 
 
@@ -47,13 +48,14 @@ class RouterCacheManager(KVCacheManager):
         self,
         tracker: Tracker,
         untagged: Tracker,
+        releaser: TargetReleaser,
         bus: EventBus,
         runtimes: tuple[Runtime, Runtime],
         timeout: float,
         targets: Mapping[str, Target],
     ) -> None:
         self._wire(untagged, bus, runtimes, timeout)
-        self._tagged, self._targets = tracker, targets
+        self._tagged, self._releaser, self._targets = tracker, releaser, targets
 
     def bind(
         self,
@@ -130,6 +132,17 @@ class RouterCacheManager(KVCacheManager):
     async def afinish_turn(self, turn: Turn, reply: Mapping[str, Any]) -> None:
         """The async twin of `finish_turn`."""
         await self._finish(self._async, turn, reply)
+
+    def send_release(self, release: ManualRelease) -> Outcome:
+        """Send a release that the caller has worked out. No session is read or changed."""
+        return drive(self._send(self._blocking, release))
+
+    async def asend_release(self, release: ManualRelease) -> Outcome:
+        """The async twin of `send_release`."""
+        return await self._send(self._async, release)
+
+    async def _send(self, runtime: Runtime, release: ManualRelease) -> Outcome:
+        return (await self._releaser.send(runtime, *release, monotonic() + self._timeout)).outcome
 
     async def _start(
         self,

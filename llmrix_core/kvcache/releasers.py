@@ -34,6 +34,15 @@ class SentWindow(NamedTuple):
     tools_json: bytes | None
 
 
+class ManualRelease(NamedTuple):
+    """A release that a caller asks for, and no tracker has found."""
+
+    target: Target
+    call: ReleaseCall
+    window: SentWindow
+    cut: Cut
+
+
 class Result(NamedTuple):
     outcome: Outcome
     blocks: int | None = None

@@ -22,8 +22,8 @@ from xxhash import xxh3_64_hexdigest
 from llmrix_core.config.schema import State
 from llmrix_core.errors import StateUnavailableError
 from llmrix_core.events import CacheReleased, EventBus
-from llmrix_core.kvcache.advice import Advisor
 from llmrix_core.kvcache.chains import find_chain, to_drop, with_other_system
+from llmrix_core.kvcache.churn import ChurnWarner
 from llmrix_core.kvcache.diff import Cut, find_cut
 from llmrix_core.kvcache.releasers import Releaser, SentWindow, Stale
 from llmrix_core.kvcache.session import Session
@@ -70,7 +70,7 @@ class Tracker:
         self._windows = BoundedTable[tuple[str, SentWindow]](
             settings.local.max_sessions, settings.local.max_window_bytes, settings.session_ttl
         )
-        self._advisor = Advisor()
+        self._churn = ChurnWarner()
         self._renew_lock()
         after_fork(self._renew_lock)
 
@@ -179,7 +179,7 @@ class Tracker:
             previous, cut = with_other_system(in_lane, window), Cut(0)
         if previous is None:
             return 0
-        return self._advisor.note(previous, cut, previous.tools != window.tool_hashes)
+        return self._churn.note(previous, cut, previous.tools != window.tool_hashes)
 
     def _stale(self, session: Session, chain: Chain, cut: Cut, *, session_ended: bool) -> Stale:
         look_up = self._windows.pop if session_ended else self._windows.get

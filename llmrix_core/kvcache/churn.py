@@ -22,7 +22,7 @@ _REMEDIES = {
 }
 
 
-class Advisor:
+class ChurnWarner:
     """One line for each kind of cause, since every conversation of a program has the same one."""
 
     def __init__(self) -> None:

@@ -1,0 +1,1 @@
+"""The calls that users make on a router, one family a file."""
