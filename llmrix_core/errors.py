@@ -181,10 +181,15 @@ def needs_extra(extra: str) -> Iterator[None]:
         ) from None
 
 
-def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
-    """Say that a name is unknown, with the nearest valid one and the choices."""
-    names = sorted(known)
-    nearest = get_close_matches(name.lower(), names, n=1, cutoff=0.5)
+def misspelt_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """Say that a name is unknown, with the nearest valid one."""
+    nearest = get_close_matches(name.lower(), list(known), n=1, cutoff=0.5)
     guess = f" Did you mean {nearest[0]!r}?" if nearest else ""
+    return f"unknown {kind} {name!r}.{guess}"
+
+
+def unknown_name(kind: str, name: str, known: Iterable[str]) -> str:
+    """Like `misspelt_name`, and list the choices too."""
+    names = sorted(known)
     choices = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
-    return f"unknown {kind} {name!r}.{guess} Expected one of: {choices or '(none)'}"
+    return f"{misspelt_name(kind, name, names)} Expected one of: {choices or '(none)'}"

@@ -7,7 +7,7 @@ from collections.abc import Collection, Mapping
 from typing import Any
 
 from llmrix_core import ConfigurationError
-from llmrix_core.errors import unknown_name
+from llmrix_core.errors import misspelt_name
 from llmrix_langchain._deadlines import read_timeout
 from llmrix_langchain._endpoint import ENDPOINT_ARGUMENTS, connect
 
@@ -69,9 +69,9 @@ def read_arguments(
         elif name in _BODY_FIELDS:
             body[name] = value
         elif name not in known and name not in ENDPOINT_ARGUMENTS:
-            problem = unknown_name("argument", given, {*known, *ENDPOINT_ARGUMENTS, "model"})
+            problem = misspelt_name("argument", given, {*known, *ENDPOINT_ARGUMENTS, "model"})
             remedy = "A server's own field goes in extra_body="
-            raise ConfigurationError(f"{problem.partition(' Expected')[0]} {remedy}")
+            raise ConfigurationError(f"{problem} {remedy}")
         elif value is not None:
             if name in fields:
                 other = next((key for key in arguments if _ALIASES.get(key, key) == name), name)

@@ -5,7 +5,7 @@ after LangChain has looked in the response cache, and can add a chain's own fiel
 callback can do neither.
 """
 
-from collections.abc import AsyncIterator, Iterator, Mapping
+from collections.abc import AsyncIterator, Iterator
 from functools import cache
 from typing import Any, TypeVar, cast
 
@@ -16,6 +16,7 @@ from langchain_core.outputs.chat_generation import merge_chat_generation_chunks
 from pydantic import Field, InstanceOf
 
 from llmrix_core import Binding, ConfigurationError, InvalidRequestError, Router, Turn
+from llmrix_core.kvcache.foreign import with_owner
 from llmrix_langchain._messages import to_wire
 from llmrix_langchain._origin_aware import (
     NOT_TRACED,
@@ -137,7 +138,7 @@ class _Releasing(OriginAwareChatModel):
         if not isinstance(body, _Tagged):
             cache = self.llmrix_router.cache
             fields = cache.label_turn(turn) if turn else self.llmrix_binding.fields
-            kwargs["extra_body"] = _merged(body, fields)
+            kwargs["extra_body"] = _Tagged(with_owner(body, fields))
         return turn
 
     def _get_invocation_params(self, stop: Any = None, **kwargs: Any) -> dict[str, Any]:
@@ -167,11 +168,3 @@ def _base_url(model: BaseChatModel) -> str:
     client_url = getattr(getattr(model, "root_client", None), "base_url", None)
     fields = (getattr(model, name, None) for name in ("base_url", "api_base", "openai_api_base"))
     return str(client_url or next(filter(None, fields), ""))
-
-
-def _merged(body: Mapping[str, Any], fields: Mapping[str, Any]) -> _Tagged:
-    merged = _Tagged(body)
-    for name, value in fields.items():
-        own = body.get(name)
-        merged[name] = own | value if isinstance(own, dict) and isinstance(value, dict) else value
-    return merged

@@ -1,10 +1,10 @@
 """OpenAI's `timeout`, which bounds one wait of one attempt, as the router's settings."""
 
 from collections.abc import Mapping
-from functools import lru_cache
 from typing import Any, TypeAlias
 
 from llmrix_core import ConfigurationError, Execution
+from llmrix_core.config.waits import execution_for_waits, layered
 
 # Seconds for every wait, or for connecting and for reading.
 Timeout: TypeAlias = float | tuple[float | None, float | None]
@@ -39,27 +39,9 @@ def execution_for(limits: Limits, base: Execution) -> Execution | None:
     execution = None if given is None else Execution.model_validate(given)  # A dump has a dict.
     if timeout is None and idle is None and max_retries is None:
         return execution
-    return layered(_translated(read_timeout(timeout), idle, max_retries, base.timeout), execution)
-
-
-@lru_cache(maxsize=256)
-def _translated(
-    timeout: Timeout | None, idle: float | None, max_retries: int | None, whole_call: float
-) -> Execution:
-    connect, read = timeout if isinstance(timeout, tuple) else (None, timeout)
-    settings = {
-        "connect_timeout": connect,
-        "attempt_timeout": read,
-        "stream_idle_timeout": idle or read,
-        "max_retries": max_retries,
-        # Or the limit on the whole call would cut short the one wait that was asked for.
-        "timeout": read if read and read > whole_call else None,
-    }
-    return Execution.model_validate({k: v for k, v in settings.items() if v is not None})
-
-
-def layered(under: Execution | None, over: Execution | None) -> Execution | None:
-    """`over`'s settings, and `under`'s for the rest. A wrong type is left for the router."""
-    if under is None or not isinstance(over, Execution):
-        return under if over is None else over
-    return under.model_copy(update={name: getattr(over, name) for name in over.model_fields_set})
+    waits = read_timeout(timeout)
+    connect, read = waits if isinstance(waits, tuple) else (None, waits)
+    translated = execution_for_waits(
+        base.timeout, read=read, max_retries=max_retries, connect=connect, idle=idle
+    )
+    return layered(translated, execution)

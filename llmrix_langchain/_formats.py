@@ -7,6 +7,7 @@ from langchain_core.utils.function_calling import convert_to_openai_function
 from pydantic import BaseModel
 
 from llmrix_core import InvalidRequestError
+from llmrix_core.wire.strict import strict_schema
 
 Schema: TypeAlias = dict[str, Any] | type
 
@@ -51,24 +52,12 @@ def _format(named: dict[str, Any], strict: bool | None) -> dict[str, Any]:
     if strict is not None and named.setdefault("strict", strict) != strict:
         raise InvalidRequestError("the schema and strict= disagree; set strict in one place")
     if named.get("strict"):
-        named["schema"] = _closed(named["schema"])
+        named["schema"] = strict_schema(named["schema"], _close)
     return {"type": "json_schema", "json_schema": named}
 
 
-def _closed(node: Any) -> Any:
-    """A copy that keeps the rules of strict mode: every property required, and no others."""
-    if isinstance(node, list):
-        return list(map(_closed, node))
-    if not isinstance(node, dict):
-        return node
-    closed = {key: value for key, value in node.items() if (key, value) != ("default", None)}
-    for key in closed.keys() & {"properties", "$defs", "definitions"}:
-        closed[key] = {name: _closed(child) for name, child in closed[key].items()}
-    for key in closed.keys() & {"items", "prefixItems", "anyOf", "allOf", "oneOf"}:
-        closed[key] = _closed(closed[key])
-    if "properties" in closed:
-        closed["required"] = list(closed["properties"])
-        closed.setdefault("additionalProperties", False)
-    if "$ref" in closed and len(closed) > 1:  # Nothing may stand beside a reference.
-        closed["anyOf"] = [{"$ref": closed.pop("$ref")}]
-    return closed
+def _close(part: dict[str, Any]) -> None:
+    """As with `ChatOpenAI`, an object that is open on purpose stays so, for the server to judge."""
+    if "properties" in part:
+        part["required"] = list(part["properties"])
+        part.setdefault("additionalProperties", False)

@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, NonNegativeInt, SecretStr
 
 from llmrix_core import Execution, Route, Router, RoutingHints, Target
+from llmrix_core.config.waits import layered
 from llmrix_langchain._arguments import read_arguments
-from llmrix_langchain._deadlines import DEFAULTS, Timeout, execution_for, layered, limits_in
+from llmrix_langchain._deadlines import DEFAULTS, Timeout, execution_for, limits_in
 from llmrix_langchain._endpoint import Endpoint, revealed
 from llmrix_langchain._origin import Origin
 

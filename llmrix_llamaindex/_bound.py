@@ -24,6 +24,7 @@ from llama_index.core.tools.types import BaseTool
 from pydantic import Field, InstanceOf
 
 from llmrix_core import Binding, ConfigurationError, Router, Turn, UnsupportedRequestError
+from llmrix_core.kvcache.foreign import with_owner
 from llmrix_llamaindex._messages import reply_of, to_wire
 from llmrix_llamaindex._portable import Afresh, Portable
 from llmrix_llamaindex._recall import recall
@@ -174,11 +175,9 @@ class BoundLLM(Portable, FunctionCallingLLM):
 
     def _tag(self, turn: Turn | None, kwargs: dict[str, Any]) -> Turn | None:
         """Make `kwargs` and the other model ready for the call."""
-        body = TaggedBody({**self.extra_body, **(kwargs.get("extra_body") or {})})
+        body = {**self.extra_body, **(kwargs.get("extra_body") or {})}
         fields = self.router.cache.label_turn(turn) if turn else self.binding.fields
-        for name, value in fields.items():
-            body[name] = {**(body.get(name) or {}), **value} if isinstance(value, dict) else value
-        kwargs["extra_body"] = body
+        kwargs["extra_body"] = TaggedBody(with_owner(body, fields))
         self.llm.callback_manager, self.llm.rate_limiter = self.callback_manager, self.rate_limiter
         return turn
 

@@ -16,7 +16,8 @@ from llmrix_core import (
     RoutingHints,
     as_router,
 )
-from llmrix_core.errors import unknown_name
+from llmrix_core.config.waits import execution_for_waits, layered
+from llmrix_core.errors import misspelt_name
 from llmrix_llamaindex._metadata import RouteFacts, facts_of
 from llmrix_llamaindex._portable import Portable
 
@@ -109,7 +110,7 @@ class Routed(Portable):
         # Ignored, a misspelt URL would send the user's prompts to the provider's default one.
         if unknown := fields.keys() - cls.model_fields.keys():
             known = {*cls.model_fields, *signature(Routed.__init__).parameters} - {"self", "fields"}
-            problem = unknown_name("argument", min(unknown), known).partition(" Expected")[0]
+            problem = misspelt_name("argument", min(unknown), known)
             raise ConfigurationError(
                 f"{cls.__name__}: {problem} A URL goes in base_url, and a "
                 "request's own fields go in additional_kwargs"
@@ -141,9 +142,7 @@ class Routed(Portable):
             )
         if (timeout, self.max_retries) != self.built_with:
             execution = _execution(timeout, self.max_retries, self.router.config.execution.timeout)
-            if (over := options.get("execution")) is not None:
-                execution = execution.model_copy(update=over.model_dump(exclude_unset=True))
-            options["execution"] = execution
+            options["execution"] = layered(execution, options.get("execution"))
         return options
 
 
@@ -154,7 +153,4 @@ def _execution(timeout: float | None, max_retries: int | None, whole_call: float
         raise ConfigurationError(f"timeout must be a positive number of seconds, not {timeout!r}")
     if max_retries is not None and not (isinstance(max_retries, int) and max_retries >= 0):
         raise ConfigurationError(f"max_retries must be 0 or more, not {max_retries!r}")
-    given = {"attempt_timeout": timeout, "stream_idle_timeout": timeout, "max_retries": max_retries}
-    if timeout and timeout > whole_call:
-        given["timeout"] = timeout  # Or that limit would cut short the wait that was asked for.
-    return Execution.model_validate({k: value for k, value in given.items() if value is not None})
+    return execution_for_waits(whole_call, read=timeout, max_retries=max_retries)

@@ -179,6 +179,15 @@ class RouterCacheManager(KVCacheManager):
         return releases
 
 
+def with_owner(body: Mapping[str, Any], fields: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's `extra_body` with its owner's fields. An object in both keeps the keys of both."""
+    merged = dict(body)
+    for name, value in fields.items():
+        own = body.get(name)
+        merged[name] = own | value if isinstance(own, dict) and isinstance(value, dict) else value
+    return merged
+
+
 def _owner_fields(target: Target, session: Session, owner_id: str) -> dict[str, Any]:
     owner = owner_at(target.server, session.tenant, session, owner_id)
     dialect = target.provider.dialect

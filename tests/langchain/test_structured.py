@@ -114,6 +114,16 @@ def test_a_class_is_sent_by_the_rules_of_strict_mode(llm, upstream):
     assert branches["items"] == {"$ref": "#/$defs/Tree"}
 
 
+def test_a_recursive_json_schema_has_an_object_at_its_strict_root(llm, upstream):
+    upstream.always(answer("{}"))
+    given = {"name": "Tree", "schema": Tree.model_json_schema()}
+    assert "$ref" in given["schema"]
+    llm.with_structured_output(given, strict=True).invoke("Hi")
+    schema = upstream.chats[0]["response_format"]["json_schema"]["schema"]
+    assert (schema["type"], schema["required"]) == ("object", list(Tree.model_fields))
+    assert not schema.keys() & {"$ref", "anyOf"}
+
+
 BODY = {"type": "object", "properties": {"name": {"type": "string"}}}
 
 

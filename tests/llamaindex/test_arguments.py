@@ -5,7 +5,12 @@ import pytest
 from llama_index.core import PromptTemplate
 from llama_index.llms.openai_like import OpenAILike
 
-from llmrix_core import ConfigurationError, ModelTimeoutError, ModelUnavailableError
+from llmrix_core import (
+    ConfigurationError,
+    InvalidRequestError,
+    ModelTimeoutError,
+    ModelUnavailableError,
+)
 from llmrix_llamaindex import LLMRix
 from tests.configs import integration
 from tests.llamaindex.conftest import read, talk
@@ -108,6 +113,11 @@ async def test_a_users_http_clients_are_used(make, upstream):
             llm.complete("Hi")
             await llm.acomplete("Hi")
     assert [request.headers["x-via"] for request in upstream.requests] == ["sync", "async"]
+
+
+def test_a_wrong_execution_is_named_beside_a_timeout(make):
+    with pytest.raises(InvalidRequestError, match="execution must be Execution, not dict"):
+        make().complete("Hi", timeout=5, execution={"max_retries": 0})
 
 
 def test_tools_can_be_turned_off_but_not_made_up(make, route, upstream):
