@@ -185,6 +185,7 @@ class EventBus:
         return unsubscribe
 
     def emit(self, event: Event) -> None:
+        """Hand an event to its handlers, and then to every listener."""
         for listener in self._handlers.get(type(event), ()) + self._listeners:
             try:
                 listener(event)

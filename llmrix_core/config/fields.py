@@ -60,6 +60,7 @@ class Section(BaseModel):
 
     @classmethod
     def key_names(cls) -> list[str]:
+        """The section's keys, as a file spells them."""
         return [name.replace("_", "-") for name in cls.model_fields]
 
 

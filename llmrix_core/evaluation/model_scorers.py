@@ -43,13 +43,16 @@ class Similarity(Scorer):
         self._route = route
 
     def prepare(self, router: Router) -> object:
+        """The scores depend on the embedding route."""
         return describe_route(router, route_name(router, self._route, "embeddings"))
 
     def check(self, sample: Sample) -> None:
+        """Refuse an empty right answer."""
         if not all(text.strip() for text in sample.accepted):
             raise EvaluationError('"expected" is empty, so it has no embedding')
 
     async def score(self, case: Case, router: Router) -> Score:
+        """Embed the answer and the right ones, and take the best cosine."""
         if not case.text.strip():
             return Score(0, "The answer is empty.")
         embed = partial(router.aembed, [case.text, *case.accepted], route=self._route)
@@ -70,9 +73,11 @@ class Judge(Scorer):
         self._instructions = _INSTRUCTIONS.format(criteria=criteria or _CRITERIA)
 
     def prepare(self, router: Router) -> object:
+        """The scores depend on the instructions and on the judge's route."""
         return self._instructions, describe_route(router, route_name(router, self._route, "chat"))
 
     async def score(self, case: Case, router: Router) -> Score:
+        """Ask the judge, and scale its grade to run from 0 to 1."""
         material: dict[str, object] = {"request": case.sample.prompt, "answer": case.text}
         if case.accepted:
             material["correct_answers"] = case.accepted

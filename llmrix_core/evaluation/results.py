@@ -84,6 +84,7 @@ class Summary:
 
     @property
     def answers(self) -> int:
+        """How many samples got an answer."""
         return self.samples - self.failures
 
 

@@ -40,6 +40,7 @@ class Answer:
 
     @property
     def failed(self) -> bool:
+        """Whether the call ended in an error."""
         return self.error is not None
 
 

@@ -82,6 +82,7 @@ class ExactMatch(Scorer):
         self.name = "exact match" + ", any case" * ignore_case
 
     async def score(self, case: Case, router: Router) -> Score:
+        """1 for a right answer, and otherwise 0."""
         return Score(_is_among(case.text, case.accepted, self._ignore_case))
 
 
@@ -102,10 +103,12 @@ class Pattern(Scorer):
         self.name = f"pattern {pattern or 'in expected'}" + ", any case" * ignore_case
 
     def check(self, sample: Sample) -> None:
+        """Refuse a sample whose own pattern is empty or malformed."""
         for text in sample.accepted if self._pattern is None else ():
             self._compile(text, '"expected"')
 
     async def score(self, case: Case, router: Router) -> Score:
+        """1 if the answer fits the pattern, and otherwise 0."""
         text, accepted = _plain(case.text), case.accepted
         if self._pattern is None:
             patterns = [re.escape(_plain(a)) if case.against_primary else a for a in accepted]
@@ -152,9 +155,11 @@ class Custom(Scorer):
         self.name = getattr(function, "__name__", type(function).__name__)
 
     def prepare(self, router: Router) -> object:
+        """The version that was given, since a function's code cannot be compared."""
         return self._version
 
     async def score(self, case: Case, router: Router) -> Score:
+        """What the function returns, as a `Score`."""
         result = self._function(case)
         if inspect.isawaitable(result):
             result = await result

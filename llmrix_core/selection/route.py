@@ -60,12 +60,14 @@ class Route:
         return self._models[operation]
 
     def quotas(self, hints: RoutingHints) -> Sequence[Meter]:
+        """The route's quotas that a call with these hints counts against."""
         partition = hints.attributes.get("auth_quota_key", "")
         if not self._shared_quotas or not (partition or hints.tenant):
             return self._shared_quotas
         return self._quotas(partition, hints.tenant or "")
 
     def rank(self, needs: Needs, request: RoutingRequest, loads: Mapping[str, Load]) -> Ranking:
+        """Filter the targets for a call, and have the strategy order those that fit."""
         now, hints = monotonic(), request.hints
         candidates, cooling, excluded = [], [], {}
         for target in self.targets:

@@ -24,6 +24,7 @@ class Usage:
 
     @property
     def total_tokens(self) -> int:
+        """The input's and the output's together."""
         return self.input_tokens + self.output_tokens
 
 
