@@ -6,32 +6,19 @@ from langchain_core.prompts import ChatPromptTemplate
 from langchain_core.runnables import RunnableLambda, RunnablePassthrough
 from langchain_core.vectorstores import InMemoryVectorStore
 
-from llmrix_core import DEFAULT_CHAT_MODEL, Router
+from llmrix_core import Router
 from llmrix_langchain import ChatLLMRix, LLMRixEmbeddings, LLMRixRerank
-from tests.local.client import EMBEDDER, RERANKER
+from tests.local.retrieval import EVERY_OPERATION, FACTS
 
 from .agents import agent_over, thread
 from .scenarios import Around
 
 BLOCK = 16
-FACTS = [
-    "Bees make honey from the nectar of flowers.",
-    "The village of Eldermoor holds its market on Thursdays.",
-    "The lighthouse of Eldermoor is painted green.",
-    "Lighthouses guide ships at night.",
-]
 
 
 @pytest.fixture(scope="module")
 def router():
-    models = {"chat": DEFAULT_CHAT_MODEL, "embeddings": EMBEDDER, "rerank": RERANKER}
-    listed = [{"name": name, "operations": [operation]} for operation, name in models.items()]
-    data = {
-        "default-route": "chat",
-        "integrations": {"local": {"provider": "local", "models": listed}},
-        "routes": {route: {"models": [f"local/{name}"]} for route, name in models.items()},
-    }
-    with Router.from_dict(data) as router:
+    with Router.from_dict(EVERY_OPERATION) as router:
         yield router
 
 

@@ -6,10 +6,9 @@ import pytest
 
 from llmrix_core import Execution, Router
 from tests.configs import integration
-from tests.core.media_upstream import MEDIA, reads_forms
+from tests.core.media_upstream import MEDIA
 from tests.redis_server import free_ports
-from tests.server.conftest import UPSTREAM_KEY, Replica
-from tests.server.gateway import Gateway
+from tests.server.conftest import UPSTREAM_KEY, gateway_over_replicas
 
 QUICK = Execution(retry_delay=0.001)
 
@@ -59,13 +58,8 @@ def settings_for(a, b):
 
 @pytest.fixture(scope="package")
 def _running():
-    with contextlib.ExitStack() as stack:
-        with pytest.MonkeyPatch.context() as patch:
-            reads_forms(patch)
-            replicas = Replica(), Replica()
-        for replica in replicas:
-            stack.callback(replica.stop)
-        yield stack.enter_context(Gateway(settings_for(*replicas))), replicas
+    with gateway_over_replicas(settings_for) as running:
+        yield running
 
 
 @pytest.fixture

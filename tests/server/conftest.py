@@ -68,15 +68,21 @@ def _settings(a, b):
     }
 
 
-@pytest.fixture(scope="session")
-def _shared():
+@contextlib.contextmanager
+def gateway_over_replicas(settings_for):
     with contextlib.ExitStack() as stack:
         with pytest.MonkeyPatch.context() as patch:
             reads_forms(patch)
             replicas = Replica(), Replica()
         for replica in replicas:
             stack.callback(replica.stop)
-        yield stack.enter_context(Gateway(_settings(*replicas))), replicas
+        yield stack.enter_context(Gateway(settings_for(*replicas))), replicas
+
+
+@pytest.fixture(scope="session")
+def _shared():
+    with gateway_over_replicas(_settings) as running:
+        yield running
 
 
 @pytest.fixture
