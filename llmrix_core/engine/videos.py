@@ -25,10 +25,9 @@ from llmrix_core.wire.forms import Form, flatten
 from llmrix_core.wire.json import encode
 
 _KIND = "video-generation"
-# What urllib3, aiohttp and httpx raise before they have sent a byte of the request.
+# What the three transports raise before they have sent a byte of the request.
 _FAILED_CONNECTS = frozenset(
     {
-        "ConnectTimeoutError",
         *("ClientConnectorError", "ConnectionTimeoutError", "ClientHttpProxyError"),
         *("ConnectError", "ConnectTimeout", "PoolTimeout", "ProxyError"),
     }
@@ -144,14 +143,7 @@ def _never_repeated(error: errors.LLMRixError, response: Response | None) -> err
 def _was_never_sent(error: errors.LLMRixError) -> bool:
     if not isinstance(error, errors.ModelConnectionError):
         return not isinstance(error, errors.ModelTimeoutError)
-    raised = error.__context__
-    # urllib3 also raises its ProxyError when a connection through a proxy breaks after the request.
-    if isinstance(getattr(raised, "original_error", None), ConnectionError):
-        return False
-    names = {kind.__name__ for kind in type(raised).__mro__}
-    # urllib3 has one class for a refused certificate and for TLS that broke midway.
-    reasons = {type(reason).__name__ for reason in getattr(raised, "args", ())}
-    return bool(names & _FAILED_CONNECTS) or "SSLCertVerificationError" in reasons
+    return any(kind.__name__ in _FAILED_CONNECTS for kind in type(error.__context__).__mro__)
 
 
 def _is_refusal(error: errors.LLMRixError, response: Response) -> bool:

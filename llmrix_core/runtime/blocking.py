@@ -13,7 +13,7 @@ from llmrix_core.runtime.watchdog import cancellation
 
 if TYPE_CHECKING:
     from llmrix_core.runtime.via_httpx import HttpxTransport
-    from llmrix_core.runtime.via_urllib3 import Urllib3Transport
+    from llmrix_core.runtime.via_stdlib import StdlibTransport
 
 
 class BlockingRuntime:
@@ -21,10 +21,10 @@ class BlockingRuntime:
 
     def __init__(self, http_client: Any = None) -> None:
         self._http_client = http_client
-        self._transport: Urllib3Transport | HttpxTransport | None = None
-        self._made: list[Urllib3Transport | HttpxTransport] = []
+        self._transport: StdlibTransport | HttpxTransport | None = None
+        self._made: list[StdlibTransport | HttpxTransport] = []
 
-    def load(self) -> "Urllib3Transport | HttpxTransport":
+    def load(self) -> "StdlibTransport | HttpxTransport":
         if self._transport is None:
             # Threads may race to make it, and all must take the same one.
             self._made.append(self._make_transport())
@@ -58,14 +58,14 @@ class BlockingRuntime:
         if self._transport is not None:
             self._transport.close()
 
-    def _make_transport(self) -> "Urllib3Transport | HttpxTransport":
+    def _make_transport(self) -> "StdlibTransport | HttpxTransport":
         if self._http_client is not None:
             from llmrix_core.runtime.via_httpx import HttpxTransport
 
             return HttpxTransport(self._http_client)
-        from llmrix_core.runtime.via_urllib3 import Urllib3Transport
+        from llmrix_core.runtime.via_stdlib import StdlibTransport
 
-        return Urllib3Transport()
+        return StdlibTransport()
 
 
 def _run(job: Job[T], cancelled: threading.Event) -> T:

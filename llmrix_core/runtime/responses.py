@@ -38,8 +38,9 @@ class BlockingResponse:
         self.abandon()
 
     def abandon(self) -> None:
-        _open.discard(self)
-        self._close()
+        with suppress(KeyError):  # Only once: the connection may be another call's by now.
+            _open.remove(self)
+            self._close()
 
 
 class AsyncResponse:

@@ -23,21 +23,23 @@ cancellation = ContextVar[threading.Event | None]("llmrix_cancellation", default
 class Alarm:
     """Bounds the blocking calls on one socket. `shut_down` must wake them from another thread."""
 
-    __slots__ = ("_cancellation", "_deadline", "rang", "shut_down")
+    __slots__ = ("_cancellation", "_deadline", "failed", "rang", "shut_down")
 
     def __init__(self) -> None:
         self.shut_down: Callable[[], object] = lambda: None
-        self.rang = False
+        self.rang = self.failed = False
         self._cancellation = cancellation.get()
         self._deadline = 0.0
 
     def run(self, blocking_call: Callable[[], T], deadline: float) -> T:
-        self._deadline = deadline
+        self._deadline, failed_before = deadline, self.failed
+        self.failed = True  # Until it returns, which is also what another thread must assume.
         if not self.is_due():
             _watchdog.watch(self)
             try:
                 result = blocking_call()
                 if not self.rang:  # A socket that was shut down reads like a clean end.
+                    self.failed = failed_before
                     return result
             except Exception as error:
                 if not (self.rang or self.is_due()):

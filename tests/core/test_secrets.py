@@ -1,6 +1,7 @@
 """Whatever a server repeats of a request, no key or prompt reaches an error or a log."""
 
 import json
+import re
 
 import pytest
 
@@ -26,7 +27,9 @@ def shown(make_router, upstream, ask, caplog):
         with pytest.raises(LLMRixError) as caught:
             how(router, messages)
         error = caught.value
-        return f"{error} {(error, vars(error), error.__context__, error.__cause__)} {caplog.text}"
+        text = f"{error} {(error, vars(error), error.__context__, error.__cause__)} {caplog.text}"
+        # An id or a duration may hold a secret's few digits by chance.
+        return re.sub(r"[0-9a-f]{32}|seconds=[0-9.e-]+", "", text)
 
     return fail
 

@@ -19,9 +19,9 @@ import httpx
 import pytest
 import trustme
 
-from llmrix_core import ModelConnectionError, Router
+from llmrix_core import ModelConnectionError, ModelTimeoutError, Router
 from tests.configs import config, integration
-from tests.upstream import STOP, Exchange, answer, cut, delta, eventually, whole
+from tests.upstream import STOP, Exchange, answer, cut, delta, eventually, hang, whole
 
 # Reserved for testing, so it resolves nowhere. Only the test's own proxy is ever contacted.
 HIDDEN_HOST = "llm.invalid"
@@ -73,9 +73,14 @@ def test_a_proxy_from_the_environment_carries_plain_requests(make_router, proxy,
     assert request.headers["proxy-authorization"] == PROXY_CREDENTIALS
 
 
-def test_a_proxy_from_the_environment_tunnels_tls(make_router, proxy, private_ca, monkeypatch, ask):
+@pytest.mark.parametrize("proxy_has_tls", [False, True])
+def test_a_proxy_from_the_environment_tunnels_tls(
+    make_router, proxy, private_ca, monkeypatch, ask, proxy_has_tls
+):
     server, trust = private_ca
     tunnels = []
+    if proxy_has_tls:
+        monkeypatch.setenv("https_proxy", server.root.replace("://", "://me:p%40ss@"))
 
     def tunnel(exchange):
         tunnels.append((exchange.path, exchange.headers["proxy-authorization"]))
@@ -87,10 +92,12 @@ def test_a_proxy_from_the_environment_tunnels_tls(make_router, proxy, private_ca
         cut(exchange)
 
     monkeypatch.setattr(Exchange, "do_CONNECT", tunnel, raising=False)
-    assert (
-        ask(make_router({"a": integration(**trust, **{"base-url": f"https://{HIDDEN_HOST}"})})).text
-        == "OK"
-    )
+    hidden = integration(**trust, **{"base-url": f"https://{HIDDEN_HOST}"})
+    router = make_router({"a": hidden}, execution={"max-retries": 0})
+    server.script(answer("OK"), hang)
+    assert ask(router).text == "OK"
+    with pytest.raises(ModelTimeoutError):
+        ask(router, timeout=0.2)
     assert tunnels == [(f"{HIDDEN_HOST}:443", PROXY_CREDENTIALS)]
     assert "proxy-authorization" not in server.requests[0].headers
 
@@ -105,6 +112,30 @@ def test_the_users_own_httpx_clients_carry_the_calls(make_router, upstream, ask)
     router.close()
     assert (upstream.requests[0].headers["x-via"], upstream.connections) == ("mine", 1)
     assert not any(client.is_closed for client in clients.values())
+
+
+def test_early_hints_are_not_the_answer(make_router, upstream, ask):
+    def hinted(exchange):
+        exchange.wfile.write(b"HTTP/1.1 103 Early Hints\r\nlink: </a>\r\n\r\n")
+        answer("First")(exchange)
+
+    upstream.script(hinted, answer("Second"))
+    router = make_router({"a": integration(upstream)})
+    assert [(r.text, r.attempts) for r in (ask(router), ask(router))] == [
+        ("First", 1),
+        ("Second", 1),
+    ]
+
+
+def test_a_body_shorter_than_its_length_is_a_failure(make_router, upstream):
+    def short(exchange):
+        body = json.dumps({"choices": [{"message": {"content": "Cut"}}]}).encode()
+        exchange.send_head(200, {"content-length": str(len(body) + 1)})
+        exchange.wfile.write(body)
+        cut(exchange)
+
+    reply = make_router({"a": integration(upstream.script(short))}).chat("Hi")
+    assert (reply.text, reply.attempts) == ("OK", 2)
 
 
 def test_a_compressed_reply_is_read(make_router, upstream):
