@@ -303,5 +303,5 @@ def test_nothing_of_it_loads_before_it_is_used():
     code = "import sys, llmrix_core; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
     lazy = ("engine.media", "engine.videos", "wire.forms", "wire.responses", "providers.responses")
-    assert "llmrix_core.media" in loaded
+    assert "llmrix_core.calls.media" in loaded
     assert not {f"llmrix_core.{name}" for name in lazy} & set(loaded)
