@@ -5,6 +5,7 @@ import gc
 import json
 import os
 import sys
+import warnings
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -70,7 +71,8 @@ def fork_while_streaming(router):
     async def fork():
         await router.achat("Hi")
         with router.stream("Hi"):
-            if child := os.fork():
+            warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # That is the test.
+        if child := os.fork():
                 await asyncio.to_thread(call)
                 assert os.waitpid(child, 0)[1] == 0  # noqa: ASYNC222
                 await router.achat("Hi")
