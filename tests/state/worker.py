@@ -5,8 +5,8 @@ import gc
 import json
 import os
 import sys
-import warnings
 import time
+import warnings
 from concurrent.futures import ThreadPoolExecutor
 
 from llmrix_core import QuotaExceededError, Router
@@ -69,10 +69,10 @@ def fork_while_streaming(router):
             asyncio.run(router.achat("Hi"))
 
     async def fork():
+        warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # On purpose.
         await router.achat("Hi")
         with router.stream("Hi"):
-            warnings.filterwarnings("ignore", "This process .* is multi-threaded")  # That is the test.
-        if child := os.fork():
+            if child := os.fork():
                 await asyncio.to_thread(call)
                 assert os.waitpid(child, 0)[1] == 0  # noqa: ASYNC222
                 await router.achat("Hi")
