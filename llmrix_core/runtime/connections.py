@@ -1,6 +1,7 @@
 """Which blocking connection reaches an address, directly or through its proxy."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import lru_cache, partial
 from http import client
 from typing import Any, NamedTuple
@@ -28,13 +29,21 @@ def path_to(address: Address) -> Path:
     origin = url.scheme, url.netloc, address.ca_file, address.proxy
     if address.proxy is None:
         return Path(origin, url.request_uri, {}, partial(_direct, url, address))
-    proxy = parse_url(address.proxy)
+    proxy = _proxy_url(address.proxy)
     if proxy.scheme not in ("http", "https"):
         raise ConfigurationError(f"for a {proxy.scheme} proxy, pass your own http_client")
     credentials = make_headers(proxy_basic_auth=proxy.auth and unquote(proxy.auth))
     if url.scheme == "http":
         return Path(origin, url.url, credentials, partial(_direct, proxy, address))
     return Path(origin, url.request_uri, {}, partial(_Tunnel, url, proxy, credentials, address))
+
+
+def _proxy_url(text: str) -> Url:
+    with suppress(ValueError):  # Its message would quote the password.
+        return parse_url(text)
+    raise ConfigurationError(
+        "the proxy's URL in the environment is not valid; percent-encode its user and password"
+    )
 
 
 def _direct(url: Url, address: Address) -> client.HTTPConnection:

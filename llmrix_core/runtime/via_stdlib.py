@@ -1,28 +1,37 @@
-"""The default blocking transport: `http.client`, with its idle connections kept.
+"""The default blocking transport: `http.client`, with its idle connections kept for a while.
 
 Past the connect a socket has no timeout. All waiting is left to the alarm.
 """
 
 import os
 import socket
+import ssl
 import weakref
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
 from http.client import HTTPConnection, HTTPResponse, IncompleteRead
+from math import inf
 from time import monotonic
-from typing import Any, cast
+from typing import Any, TypeAlias, cast
 
 from urllib3.util import wait_for_read
 
 from llmrix_core.runtime.base import Request
+from llmrix_core.runtime.blocking import in_thread
 from llmrix_core.runtime.connections import Path, path_to
 from llmrix_core.runtime.responses import BlockingResponse
 from llmrix_core.runtime.watchdog import Alarm
 
 _IDLE_CONNECTIONS = 256
+# Before uvicorn drops one under a request, and long before a load balancer forgets it in silence.
+_IDLE_SECONDS = 4
 _READ_SIZE = 256 * 1024
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
+
+# Each connection with the time since which it is idle, oldest first.
+_Pool: TypeAlias = list[tuple[float, HTTPConnection]]
 
 
 class ConnectError(Exception):
@@ -32,7 +41,7 @@ class ConnectError(Exception):
 class StdlibTransport:
     def __init__(self) -> None:
         # By process too: a forked child must not talk over its parent's sockets.
-        self._idle: dict[object, list[HTTPConnection]] = {}
+        self._idle: dict[object, _Pool] = {}
         weakref.finalize(self, _close_all, self._idle)
 
     def open(self, request: Request, deadline: float) -> BlockingResponse:
@@ -48,12 +57,13 @@ class StdlibTransport:
             raise
 
         def close() -> None:
-            is_clean = (response.isclosed() or response.length == 0) and not alarm.failed
             alarm.shut_down = lambda: None  # The socket may soon be another call's.
+            is_read = response.isclosed() or response.length == 0
+            is_clean = is_read and not (alarm.failed or alarm.rang)
             response.close()
             has_room = self._idle.get(key) is idle and len(idle) < _IDLE_CONNECTIONS
             if is_clean and has_room and connection.sock is not None and response.status >= 200:
-                idle.append(connection)
+                idle.append((monotonic(), connection))
             else:
                 connection.close()
 
@@ -67,10 +77,11 @@ class StdlibTransport:
         _close_all(self._idle)
 
 
-def _take(idle: list[HTTPConnection]) -> HTTPConnection | None:
+def _take(idle: _Pool) -> HTTPConnection | None:
     with suppress(IndexError):
+        _close_older(idle, monotonic() - _IDLE_SECONDS)
         while True:
-            connection = idle.pop()
+            connection = idle.pop()[1]
             if not wait_for_read(connection.sock, 0):  # Else the server has hung up.
                 return connection
             connection.close()
@@ -81,12 +92,11 @@ def _exchange(
     connection: HTTPConnection, path: Path, request: Request, alarm: Alarm, deadline: float
 ) -> HTTPResponse:
     if connection.sock is None:
-        alarm.shut_down = lambda: _shut_down(connection.sock)
-        _connect(connection, min(request.connect_timeout, max(deadline - monotonic(), 0.001)))
+        _connect(connection, request.connect_timeout, deadline)
     alarm.shut_down = partial(_shut_down, connection.sock)
     headers = {**request.headers, **path.headers} if path.headers else request.headers
     # A server may refuse an upload and hang up before it is all sent.
-    with suppress(BrokenPipeError, ConnectionResetError):
+    with suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):
         connection.request(request.method, path.target, request.body, headers)
     response: Any = connection.getresponse()
     while 101 < response.status < 200:  # `http.client` takes early hints for the answer.
@@ -95,18 +105,23 @@ def _exchange(
     return cast("HTTPResponse", response)
 
 
-def _connect(connection: HTTPConnection, timeout: float) -> None:
-    connection.timeout = timeout
+def _connect(connection: HTTPConnection, timeout: float, deadline: float) -> None:
+    """On a thread, since no alarm can end a name lookup, or the tries of each address in turn."""
+    connection.timeout = min(timeout, max(deadline - monotonic(), 0.001))
+    connecting = in_thread(connection.connect)
     try:
-        connection.connect()
+        connecting.result(deadline - monotonic())
     except Exception as error:
+        connecting.add_done_callback(lambda _: connection.close())
         raise ConnectError from error
     if connection.sock is not None:  # A recorder's stand-in has no socket.
         connection.sock.settimeout(None)
 
 
 def _shut_down(sock: Any) -> None:
-    getattr(sock, "socket", sock).shutdown(socket.SHUT_RDWR)  # TLS within TLS wraps its socket.
+    """Not by `SSLSocket`'s own method: it drops TLS first, and a send would go in the clear."""
+    outermost = getattr(sock, "socket", sock)  # TLS within TLS wraps its socket.
+    socket.socket.shutdown(outermost, socket.SHUT_RDWR)
 
 
 def _read(response: HTTPResponse) -> bytes:
@@ -118,15 +133,23 @@ def _read(response: HTTPResponse) -> bytes:
 
 def _inflated(read: Callable[[], bytes]) -> Iterator[bytes]:
     """In bounded pieces, so that the limit on a reply's size holds for a compressed one."""
-    inflater = zlib.decompressobj(zlib.MAX_WBITS | 32)
-    while piece := inflater.unconsumed_tail or read():
+    inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
+    while piece := (inflater.unused_data if inflater.eof else inflater.unconsumed_tail) or read():
+        if inflater.eof:  # Another member follows.
+            inflater = zlib.decompressobj(_GZIP_OR_ZLIB)
         if data := inflater.decompress(piece, _READ_SIZE):
             yield data
     yield inflater.flush()
 
 
-def _close_all(pools: dict[object, list[HTTPConnection]]) -> None:
+def _close_older(idle: _Pool, moment: float) -> None:
+    """Raises `IndexError` once the pool is empty, which another thread may bring about."""
+    while idle[0][0] < moment:
+        idle.pop(0)[1].close()
+
+
+def _close_all(pools: dict[object, _Pool]) -> None:
     with suppress(KeyError):
         while True:
-            for connection in pools.popitem()[1]:
-                connection.close()
+            with suppress(IndexError):
+                _close_older(pools.popitem()[1], inf)

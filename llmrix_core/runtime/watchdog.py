@@ -35,8 +35,8 @@ class Alarm:
         self._deadline, failed_before = deadline, self.failed
         self.failed = True  # Until it returns, which is also what another thread must assume.
         if not self.is_due():
-            _watchdog.watch(self)
             try:
+                _watchdog.watch(self)
                 result = blocking_call()
                 if not self.rang:  # A socket that was shut down reads like a clean end.
                     self.failed = failed_before
@@ -78,8 +78,8 @@ class _Watchdog:
         if not self._running:
             with self._lock:
                 if not self._running:
-                    self._running = True
                     threading.Thread(target=self._run, name="llmrix-watchdog", daemon=True).start()
+                    self._running = True  # Only now: a start that failed must be tried again.
 
     def unwatch(self, alarm: Alarm) -> None:
         self._watched.discard(alarm)

@@ -2,12 +2,20 @@
 
 import contextlib
 import socket
+import subprocess
+import sys
 import time
 
 import httpx
 import pytest
 
-from llmrix_core import Execution, ModelConnectionError, ModelTimeoutError, ResponseTooLargeError
+from llmrix_core import (
+    Execution,
+    ModelConnectionError,
+    ModelTimeoutError,
+    ResponseTooLargeError,
+    Router,
+)
 from tests.configs import integration
 from tests.upstream import (
     PING,
@@ -194,6 +202,57 @@ def test_the_connect_timeout_holds_whatever_the_prompts_size(make_router):
         limits = {"connect-timeout": LIMIT, "max-retries": 0, "timeout": 5}
         with socket.create_connection(address), pytest.raises(ModelConnectionError):
             make_router({"a": entry}, execution=limits).chat("x" * 10**6)
+
+
+def test_a_name_with_many_silent_addresses_does_not_hold_a_call(make_router, monkeypatch):
+    look_up = socket.getaddrinfo
+    with socket.create_server(("127.0.0.1", 0), backlog=0) as listener:
+        address = listener.getsockname()
+        router = make_router({"a": integration(**{"base-url": f"http://localhost:{address[1]}"})})
+        with socket.create_connection(address):
+            found = look_up(*address, type=socket.SOCK_STREAM)
+            monkeypatch.setattr(socket, "getaddrinfo", lambda *_, **__: found * 8)
+            with pytest.raises(ModelTimeoutError):  # The first call loads the HTTP library.
+                router.chat("Hi", timeout=0.01)
+            started = time.monotonic()
+            with pytest.raises(ModelTimeoutError):
+                router.chat("Hi", timeout=LIMIT)
+            assert time.monotonic() - started < LIMIT + TOLERANCE
+
+
+def test_a_connection_that_opens_too_late_is_closed_unused(upstream, monkeypatch):
+    look_up = socket.getaddrinfo
+    monkeypatch.setattr(socket, "getaddrinfo", lambda *args: time.sleep(1) or look_up(*args))
+    with Router.for_model("m", upstream.url) as router:
+        with pytest.raises(ModelTimeoutError):
+            router.chat("Hi", timeout=LIMIT)
+        assert upstream.connections == 0
+        eventually(lambda: upstream.connections and not upstream.sockets)
+    assert upstream.requests == []
+
+
+def test_deadlines_hold_after_the_process_once_ran_out_of_threads(upstream):
+    program = """
+import contextlib, sys, threading
+from llmrix_core import ModelTimeoutError, Router
+
+def refuse(thread, start=threading.Thread.start):
+    if thread.name == "llmrix-watchdog":
+        threading.Thread.start = start
+        raise RuntimeError("can't start new thread")
+    start(thread)
+
+threading.Thread.start = refuse
+router = Router.for_model("m", sys.argv[1])
+with contextlib.suppress(RuntimeError, ModelTimeoutError):
+    router.chat("Hi", timeout=0.25)
+router.chat("Hi", timeout=0.25)
+"""
+    run = [sys.executable, "-c", program, upstream.always(hang).url]
+    assert (
+        "ModelTimeoutError"
+        in subprocess.run(run, capture_output=True, text=True, timeout=15).stderr
+    )
 
 
 def test_a_slow_upload_is_not_cut_by_the_connect_timeout(make_router, upstream, monkeypatch):

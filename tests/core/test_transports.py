@@ -13,13 +13,20 @@ import socket
 import ssl
 import subprocess
 import sys
+import time
 import weakref
 
 import httpx
 import pytest
 import trustme
 
-from llmrix_core import ModelConnectionError, ModelTimeoutError, Router
+from llmrix_core import (
+    ConfigurationError,
+    InvalidRequestError,
+    ModelConnectionError,
+    ModelTimeoutError,
+    Router,
+)
 from tests.configs import config, integration
 from tests.upstream import STOP, Exchange, answer, cut, delta, eventually, hang, whole
 
@@ -102,6 +109,43 @@ def test_a_proxy_from_the_environment_tunnels_tls(
     assert "proxy-authorization" not in server.requests[0].headers
 
 
+def test_a_proxy_url_that_cannot_be_read_is_not_quoted(proxy, monkeypatch):
+    monkeypatch.setenv("http_proxy", proxy.root.replace("://", "://me:hunter2/x@"))
+    router = Router.for_model("m", f"http://{HIDDEN_HOST}/v1")
+    with pytest.raises(ConfigurationError, match="percent-encode") as caught:
+        router.chat("Hi")
+    assert "hunter2" not in repr([caught.value, caught.value.__context__])
+
+
+@pytest.mark.parametrize("has_tls", [False, True])
+def test_a_refusal_is_read_though_the_upload_was_cut(private_ca, upstream, monkeypatch, has_tls):
+    def refuse(exchange):
+        exchange.send_whole({"error": {"message": "too large"}}, 413)
+        cut(exchange)
+
+    monkeypatch.setattr(Exchange, "do_POST", refuse)
+    server, trust = private_ca if has_tls else (upstream, {})
+    router = Router.from_dict(config({"a": integration(server, **trust)}))
+    with router, pytest.raises(InvalidRequestError, match="HTTP 413"):
+        router.chat("x" * 2 * 10**7)
+
+
+def test_a_deadline_never_leaves_a_socket_open_without_its_tls(private_ca, monkeypatch):
+    server, trust = private_ca
+    shut_down, encrypted = socket.socket.shutdown, []
+
+    def watched(sock, how):
+        if isinstance(sock, ssl.SSLSocket) and not sock.server_side:
+            encrypted.append(sock.version() is not None)  # Else a send would go in the clear.
+        shut_down(sock, how)
+
+    monkeypatch.setattr(socket.socket, "shutdown", watched)
+    router = Router.from_dict(config({"a": integration(server.script(hang), **trust)}))
+    with router, pytest.raises(ModelTimeoutError):
+        router.chat("Hi", timeout=0.5)
+    assert encrypted[0]
+
+
 def test_the_users_own_httpx_clients_carry_the_calls(make_router, upstream, ask):
     clients = {
         "http_client": httpx.Client(headers={"x-via": "mine"}),
@@ -151,6 +195,14 @@ def test_a_compressed_reply_is_read(make_router, upstream):
     assert [len(router.chat("Hi").text) for _ in range(2)] == [10**6] * 2
 
 
+def test_a_compressed_reply_in_two_members_is_read(upstream):
+    body = json.dumps({"choices": [{"message": {"content": "x" * 10**6}}]}).encode()
+    members = gzip.compress(body[:-5]) + gzip.compress(body[-5:])
+    upstream.script(whole(members, headers={"content-encoding": "gzip"}))
+    with Router.for_model("m", upstream.url) as router:
+        assert len(router.chat("Hi").text) == 10**6
+
+
 def test_a_stream_without_chunked_encoding_is_not_held_back(make_router, upstream):
     seen = []
 
@@ -174,6 +226,16 @@ def test_a_connection_that_the_server_dropped_is_not_used(make_router, upstream)
     eventually(lambda: not upstream.sockets)
     router.explain("Hi")
     assert router.chat("Hi").attempts == 1
+
+
+def test_a_connection_left_idle_is_closed_and_not_used(upstream):
+    # A load balancer forgets it without a word, and a request on it would wait out its deadline.
+    with Router.for_model("m", upstream.url) as router:
+        router.chat("Hi")
+        time.sleep(4.1)
+        router.chat("Hi")
+        assert upstream.connections == 2
+        eventually(lambda: len(upstream.sockets) == 1)
 
 
 def test_one_router_serves_loop_after_loop_and_leaves_nothing_open(upstream):
