@@ -139,6 +139,8 @@ class ChatSettings(Routed, OriginAwareChatModel):
             (target.server.base_url, target.model.name, target.model.parameters)
             for target in self._targets(call["route"])
         ]
+        # A header may choose the deployment or the account that answers.
+        call["headers"] = {k: v.get_secret_value() for k, v in (self.default_headers or {}).items()}
         if isinstance(schema := call.get("response_format"), type):
             call["response_format"] = response_format(schema)
         # Hashed, since a cache stores its keys, and headers and tenants are part of this one.

@@ -104,6 +104,16 @@ def test_the_response_cache_keeps_tenants_settings_and_servers_apart(router_over
     assert (len(a.chats), len(b.chats)) == (4, 1)
 
 
+def test_the_response_cache_keeps_default_headers_apart(upstream):
+    cache = InMemoryCache()
+    for deployment in "blue", "green", "blue":
+        headers = {"x-deployment": deployment}
+        llm = ChatLLMRix(model="m", base_url=upstream.url, default_headers=headers, cache=cache)
+        with llm.router:
+            llm.invoke("Hi")
+    assert [request.headers["x-deployment"] for request in upstream.requests] == ["blue", "green"]
+
+
 # Each class, with the method that calls the server, its arguments and a test of its result.
 USES = {
     ChatLLMRix: ("invoke", ["Hi"], lambda message: message.text == "OK"),
