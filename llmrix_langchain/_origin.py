@@ -37,8 +37,8 @@ class Origin:
         """The tenant. A guess could put one tenant's prompt into another's cache."""
         if self.tenant_in_doubt:
             raise InvalidRequestError(
-                "this sub-agent has a thread_id of its own but no tenant, and several tenants use "
-                "its parent's thread_id. Put the tenant in the parent's metadata, which is "
+                "this sub-agent has a thread_id of its own, so LangGraph did not pass it its "
+                "parent's configurable.tenant. Put the tenant in the parent's metadata, which is "
                 "inherited, or in the sub-agent's configurable"
             )
         return self.tenant
@@ -81,17 +81,10 @@ def origin_of(
     origin = Origin(session_id, tenant, metadata, configurable.get(_READ_STATE))
     if origin.read_state and session_id and (outermost := _first([metadata], "thread_id")):
         if outermost != session_id and tenant is None and "tenant" not in configurable:
-            _inherit_tenant(origin, session_id, tenants_of(outermost))
+            origin.tenant_in_doubt = any(tenants_of(outermost))
         else:
             note_tenant(outermost, tenant)
     return origin
-
-
-def _inherit_tenant(origin: Origin, session_id: str, candidates: list[str | None]) -> None:
-    origin.tenant_in_doubt = len(candidates) > 1
-    if len(candidates) == 1:
-        origin.tenant = candidates[0]
-        note_tenant(session_id, origin.tenant)
 
 
 def _first(sources: Sequence[Mapping[str, Any]], *keys: str) -> str | None:

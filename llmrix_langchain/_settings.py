@@ -136,8 +136,8 @@ class ChatSettings(Routed, OriginAwareChatModel):
         body = self._body(stop, without(kwargs, NOT_IN_CACHE_KEY))
         call = self._options(body, kwargs.get(ORIGIN) or origin_of())
         call["targets"] = [
-            (target.server.base_url, target.model.name, target.model.parameters)
-            for target in self._targets(call["route"])
+            (t.server.base_url, t.model.name, t.model.parameters, t.model.extensions)
+            for t in self._targets(call["route"])
         ]
         # A header may choose the deployment or the account that answers.
         call["headers"] = {k: v.get_secret_value() for k, v in (self.default_headers or {}).items()}

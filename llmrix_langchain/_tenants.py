@@ -1,8 +1,7 @@
-"""Carries a tenant to a sub-agent that runs under a thread of its own.
+"""Which tenants have called a model under each thread's id, in the whole process.
 
-LangGraph gives such an agent none of its parent's `configurable`, but it does leave the parent's
-`thread_id` in the metadata. So the tenant of each thread that calls a model is noted here, for the
-whole process, since the two agents need not share a router.
+LangGraph gives a sub-agent with its own thread none of its parent's `configurable`, but leaves the
+parent's `thread_id` in the metadata. That shows a lost tenant, though not whose: ids are shared.
 """
 
 from functools import lru_cache

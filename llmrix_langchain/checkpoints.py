@@ -75,7 +75,7 @@ class ReleasingSaver(BaseCheckpointSaver[Any]):
             return self.tenant
         if (stored := last.metadata.get("tenant")) is not None:
             return str(stored)
-        # A sub-agent inherits its tenant unseen by its checkpointer, which stores no UUID either.
+        # A checkpoint's metadata leaves out a tenant that is no plain value, such as a UUID.
         seen = tenants_of(str(thread_id))
         return seen[0] if len(seen) == 1 else None
 

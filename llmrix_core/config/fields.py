@@ -115,6 +115,9 @@ def check_header(name: str, value: str) -> None:
     """Refuse what would break out of a header. The value is never quoted: it may be a key."""
     if not _HEADER_NAME.fullmatch(name):
         raise ValueError(f"{shown(name)!r} is not a valid header name")
+    if name.lower() in ("content-length", "transfer-encoding"):
+        # A wrong one would let a request's bytes run into the next call on its connection.
+        raise ValueError(f"{name!r} is set by the router; leave it out")
     if not (isinstance(value, str) and value.isascii() and value.isprintable()):
         raise ValueError(f"the value for {name!r} must be one line of ASCII text")
 

@@ -110,6 +110,7 @@ def test_the_callers_data_is_left_alone(make_router, upstream, ask):
         ("Hi", {"max_tokens": "9"}, "max_tokens must be a whole number"),
         ("Hi", {"hints": {"tenant": "acme"}}, "must be RoutingHints"),
         ("Hi", {"extra_headers": {"x-a": "b\r\nx-b: c"}}, "one line of ASCII"),
+        ("Hi", {"extra_headers": {"Content-Length": "1"}}, "set by the router"),
     ],
 )
 def test_bad_input_is_named_and_never_sent(make_router, upstream, ask, messages, options, cause):

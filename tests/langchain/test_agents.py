@@ -2,8 +2,9 @@ import uuid
 from typing import TypedDict
 
 import pytest
+from langchain_core.runnables import RunnableLambda
 from langchain_core.tools import tool
-from langgraph.graph import START, StateGraph
+from langgraph.graph import START, MessagesState, StateGraph
 
 from llmrix_core import InvalidRequestError
 from llmrix_langchain import ChatLLMRix, KVCacheCallbackHandler
@@ -68,16 +69,14 @@ def delegating(model, thread_id, **configurable):
 DELEGATE = answer(tool_calls=[tool_call("delegate", {})])
 
 
-@pytest.mark.parametrize(
-    ("own", "tenant"), [({}, "acme"), ({"tenant": "zeta"}, "zeta"), ({"tenant": None}, None)]
-)
-def test_a_sub_agent_with_its_own_thread_and_router_keeps_the_tenant(
+@pytest.mark.parametrize(("own", "tenant"), [({}, "acme"), ({"tenant": "zeta"}, "zeta")])
+def test_a_sub_agent_with_its_own_thread_and_router_keeps_a_tenant_from_the_metadata(
     caller, router_over, upstream, own, tenant
 ):
     parent, child = (ChatLLMRix(router=router_over(upstream, provider="vllm")) for _ in range(2))
     upstream.script(DELEGATE)
     agent = agent_over(parent, tools=[delegating(child, "t2", **own)])
-    caller.converse(agent, thread(uuid.uuid4().hex, tenant="acme"), "Q1")
+    caller.converse(agent, thread(uuid.uuid4().hex) | {"metadata": {"tenant": "acme"}}, "Q1")
     assert len(child.end_session("t2", tenant=tenant)) == 1
 
 
@@ -86,9 +85,18 @@ def test_a_sub_agents_tenant_is_never_guessed(router_over, upstream):
     shared, inputs = uuid.uuid4().hex, {"messages": [("user", "Q1")]}
     agent = agent_over(llm, tools=[delegating(llm, "t2")])
     agent.invoke(inputs, thread(shared, tenant="acme"))
+    first = RunnableLambda(lambda state: agent.invoke(inputs, thread("t3")))
+    graph = StateGraph(MessagesState).add_node("first", first).add_edge(START, "first").compile()
+    with pytest.raises(InvalidRequestError, match="tenant in the parent's metadata"):
+        graph.invoke(inputs, thread(shared, tenant="zeta"))
+    assert len(upstream.chats) == 1
 
     upstream.script(DELEGATE, DELEGATE)
     with pytest.raises(InvalidRequestError, match="tenant in the parent's metadata"):
         agent.invoke(inputs, thread(shared, tenant="zeta"))
     agent.invoke(inputs, thread(shared) | {"metadata": {"tenant": "zeta"}})
     assert len(llm.end_session("t2", tenant="zeta")) == 1
+    upstream.script(DELEGATE)
+    untenanted = agent_over(llm, tools=[delegating(llm, "t4", tenant=None)])
+    untenanted.invoke(inputs, thread(shared, tenant="zeta"))
+    assert len(llm.end_session("t4")) == 1

@@ -69,6 +69,6 @@ def test_a_sub_agents_thread_ends_within_the_tenant_that_it_inherited(llm, saver
         | (lambda _: colleague.invoke(INPUTS, thread(child)))
     )
     graph = StateGraph(MessagesState).add_node("work", work).add_edge(START, "work").compile()
-    graph.invoke(INPUTS, thread(parent, tenant="acme"))
+    graph.invoke(INPUTS, thread(parent) | {"metadata": {"tenant": "acme"}})
     saver.delete_thread(child)
     assert ended(llm.router) == [(child, "acme")]
