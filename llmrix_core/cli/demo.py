@@ -84,6 +84,8 @@ def _converse(router: Router, engines: dict[str, LocalEngine]) -> None:
         for thread, question in zip(CONVERSATIONS, questions, strict=True):
             console.print(f"\n{thread} {turn}: {question}", style="bold")
             homes[thread] = _take_turn(agent, router, thread, question, homes.get(thread))
+    if engines:
+        console.print("\nEach replica that held a conversation is now told. The stopped one fails.")
     for thread in CONVERSATIONS:
         console.print(f"\n{thread} ends", style="bold")
         _show_releases(router.end_session(thread))
