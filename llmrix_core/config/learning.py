@@ -7,17 +7,13 @@ from pydantic import AfterValidator, Field, model_validator
 
 from llmrix_core.config.fields import Choice, Count, Duration, Many, Section, Text
 from llmrix_core.config.keys import shown, unknown_value
-
-
-def _as_model_name(name: str) -> str:
-    integration, slash, model = name.partition("/")
-    return integration.lower() + slash + model
+from llmrix_core.types.hints import target_name
 
 
 class Topic(Section):
     """A kind of request, and the models that serve it."""
 
-    models: Many[Annotated[Text, AfterValidator(_as_model_name)]] = ()
+    models: Many[Annotated[Text, AfterValidator(target_name)]] = ()
     # Not `Many`, which would cut a lone example at its commas.
     examples: tuple[Text, ...] = ()
 

@@ -6,13 +6,13 @@ from typing import Annotated, Self
 from pydantic import AfterValidator, Field, model_validator
 
 from llmrix_core.config.fields import Count, Duration, Many, Price, Section, Text
+from llmrix_core.types.hints import target_name
 
 
 def _as_target_name(name: str) -> str:
-    integration, slash, model = name.partition("/")
-    if not slash:
+    if "/" not in name:
         raise ValueError("expected integration/model, such as gpu/qwen3")
-    return f"{integration.lower()}/{model}"
+    return target_name(name)
 
 
 ModelName = Annotated[Text, AfterValidator(_as_target_name)]

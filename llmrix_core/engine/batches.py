@@ -11,7 +11,7 @@ from llmrix_core.engine.operation import Engine, Operation, R
 from llmrix_core.engine.options import Options
 from llmrix_core.errors import InvalidRequestError
 from llmrix_core.runtime.base import Runtime
-from llmrix_core.types.replies import Reply, Usage
+from llmrix_core.types.replies import Reply, Usage, total_cost
 from llmrix_core.wire.prompt import tokens_in
 
 _AT_ONCE = 4
@@ -100,8 +100,7 @@ def summed(whole: R, parts: Sequence[Reply]) -> R:
         whole.via = parts[0].via
         whole.attempts = sum(part.attempts for part in parts)
         usages = [part.usage for part in parts if part.usage is not None]
-        costs = [part.cost_usd for part in parts if part.cost_usd is not None]
         if len(usages) == len(parts):
             whole.usage = Usage(sum(usage.input_tokens for usage in usages))
-        whole.cost_usd = sum(costs) if len(costs) == len(parts) else None
+        whole.cost_usd = total_cost(parts)
     return whole

@@ -94,7 +94,7 @@ class Tracker:
             previous = in_lane[0] if in_lane else None
         chain_id = family + name_hash(session, target)[:8]
         cut = find_cut(previous, window) if previous else None
-        rewrites = self._advise(previous, cut, in_lane, window)
+        rewrites = self._count_rewrites(previous, cut, in_lane, window)
         dropped = () if chain_id in [known.id for known in chains] else to_drop(chains)
         return Turn(
             session, window, chain_id, lane, target, previous, cut, rewrites, dropped, chain_id
@@ -172,7 +172,7 @@ class Tracker:
     def _renew_lock(self) -> None:
         self._windows_lock = threading.Lock()
 
-    def _advise(
+    def _count_rewrites(
         self, previous: Chain | None, cut: Cut | None, in_lane: Sequence[Chain], window: Window
     ) -> int:
         if previous is None and in_lane:

@@ -51,10 +51,6 @@ class Budget:
         total.raw = write_usage(total)  # The frameworks' token counters read it.
         return total
 
-    def cost_usd(self) -> float | None:
-        costs = [reply.cost_usd for reply in self.replies if reply.cost_usd is not None]
-        return sum(costs) if len(costs) == len(self.replies) else None
-
 
 def _reported(counts: Sequence[int | None]) -> int | None:
     known = [count for count in counts if count is not None]

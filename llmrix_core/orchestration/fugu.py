@@ -28,7 +28,7 @@ from llmrix_core.runtime.base import Runtime
 from llmrix_core.selection.route import Route
 from llmrix_core.types.hints import RoutingHints
 from llmrix_core.types.messages import text_of
-from llmrix_core.types.replies import ChatChunk, ChatReply
+from llmrix_core.types.replies import ChatChunk, ChatReply, total_cost
 from llmrix_core.wire.prompt import CHARS_PER_TOKEN, tokens_in
 
 _EMBEDDED_TOKENS = 256
@@ -82,7 +82,7 @@ class FuguCall(Call[ChatReply]):
             request_id=self._request_id,
             attempts=self.attempts,
             usage=budget.usage(),
-            cost_usd=budget.cost_usd(),
+            cost_usd=total_cost(budget.replies),
             metadata={"fugu.turns": self._turns, "fugu.termination": termination},
         )
         if self.on_answer is not None:

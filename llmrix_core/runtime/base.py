@@ -16,6 +16,10 @@ from llmrix_core.runtime.network import Address
 T = TypeVar("T")
 Job: TypeAlias = Callable[[], Coroutine[Any, Any, T]]
 
+# An idle connection goes before uvicorn's 5 s drop it under a request, and long before a load
+# balancer forgets it in silence.
+IDLE_SECONDS = 4
+
 
 @dataclass(slots=True, repr=False)
 class Request:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import aiohttp
 from yarl import URL
 
-from llmrix_core.runtime.base import Request, connection_error
+from llmrix_core.runtime.base import IDLE_SECONDS, Request, connection_error
 from llmrix_core.runtime.responses import AsyncResponse
 
 _Keeper = AsyncGenerator[aiohttp.ClientSession, None]
@@ -110,8 +110,7 @@ async def _next_to_arrive(content: aiohttp.StreamReader) -> bytes:
 async def _keep_session() -> _Keeper:
     """A loop closes its async generators as it ends, and this one then closes its session."""
     async with aiohttp.ClientSession(
-        # Idle connections go before uvicorn's default of 5 s drops them under a request.
-        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=4),
+        connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS),
         cookie_jar=aiohttp.DummyCookieJar(),
     ) as session:
         yield session

@@ -18,15 +18,13 @@ from typing import Any, TypeAlias, cast
 
 from urllib3.util import wait_for_read
 
-from llmrix_core.runtime.base import Request
+from llmrix_core.runtime.base import IDLE_SECONDS, Request
 from llmrix_core.runtime.blocking import in_thread
 from llmrix_core.runtime.connections import Path, path_to
 from llmrix_core.runtime.responses import BlockingResponse
 from llmrix_core.runtime.watchdog import Alarm
 
 _IDLE_CONNECTIONS = 256
-# Before uvicorn drops one under a request, and long before a load balancer forgets it in silence.
-_IDLE_SECONDS = 4
 _READ_SIZE = 256 * 1024
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 
@@ -79,7 +77,7 @@ class StdlibTransport:
 
 def _take(idle: _Pool) -> HTTPConnection | None:
     with suppress(IndexError):
-        _close_older(idle, monotonic() - _IDLE_SECONDS)
+        _close_older(idle, monotonic() - IDLE_SECONDS)
         while True:
             connection = idle.pop()[1]
             if not wait_for_read(connection.sock, 0):  # Else the server has hung up.

@@ -48,7 +48,7 @@ class RoutingHints:
             raise InvalidRequestError(unknown_name("requirement", min(unknown), CAPABILITIES))
         object.__setattr__(self, "require", require)
         for name in ("allowed_models", "denied_models"):
-            targets = frozenset(map(_target_name, _names(getattr(self, name))))
+            targets = frozenset(map(target_name, _names(getattr(self, name))))
             object.__setattr__(self, name, targets)
         for name in ("max_cost_usd", "max_latency_ms", "input_tokens"):
             value = getattr(self, name)
@@ -60,7 +60,8 @@ def _names(value: Collection[str]) -> Collection[str]:
     return (value,) if isinstance(value, str) else value
 
 
-def _target_name(name: str) -> str:
+def target_name(name: str) -> str:
+    """The one spelling of `integration/model`: only the integration may be in any case."""
     integration, slash, model = name.partition("/")
     return integration.lower() + slash + model
 

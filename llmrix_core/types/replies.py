@@ -49,6 +49,12 @@ class Reply:
     via: str | None = field(default=None, repr=False)
 
 
+def total_cost(replies: Sequence[Reply]) -> float | None:
+    """A total with an unknown part is unknown."""
+    costs = [reply.cost_usd for reply in replies if reply.cost_usd is not None]
+    return sum(costs) if len(costs) == len(replies) else None
+
+
 @dataclass(slots=True, kw_only=True)
 class ChatReply(Reply):
     """A model's whole answer.
