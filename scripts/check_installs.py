@@ -71,7 +71,9 @@ router.chat("Hi")
 assert b"llm_router_requests_total 1.0" in prometheus_client.generate_latest(router.metrics)
 """,
     "onnx": """
-import json, pathlib, onnxruntime.datasets
+import json, os, pathlib
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+import onnxruntime.datasets
 steps = [{"candidateId": "a/m", "role": "WORKER"}]
 manifest = {"version": 1, "inputName": "x", "featureCount": 8, "actions": steps}
 manifest["model"] = onnxruntime.datasets.get_example("sigmoid.onnx")

@@ -106,6 +106,8 @@ class OnnxPolicy:
 
 
 def _open(folder: Path, manifest: _Manifest) -> tuple[Any, str]:
+    # Or it keeps a device id and reports to Microsoft. Its API for this comes too late.
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
     with needs_extra("onnx"):
         import onnxruntime
 

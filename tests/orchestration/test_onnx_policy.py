@@ -1,5 +1,7 @@
 import json
 import pickle
+import subprocess
+import sys
 
 import numpy as np
 import onnx
@@ -67,6 +69,16 @@ def test_the_requests_embedding_is_among_the_features(either, pair, upstream, ma
     data["routes"]["general"]["fugu"] = settings
     with Router.from_dict(data) as router:
         assert [either(router).chat(text).target for text in ("Hi", "Hi" * 20)] == ["a/m", "b/m"]
+
+
+def test_loading_a_policy_starts_no_telemetry(manifest, tmp_path, upstream):
+    home = tmp_path / "home"
+    home.mkdir()
+    # Were it on, it would leave a device id in the home folder, and reach only our own proxy.
+    variables = {"HOME": str(home), "https_proxy": upstream.root, "http_proxy": upstream.root}
+    program = f"from llmrix_core import OnnxPolicy; OnnxPolicy({str(manifest())!r})"
+    subprocess.run([sys.executable, "-c", program], env=variables, check=True)
+    assert list(home.iterdir()) == []
 
 
 def seven_features(state):
